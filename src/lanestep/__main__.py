@@ -1,0 +1,3 @@
+from lanestep.cli import main
+
+main()

@@ -1,0 +1,65 @@
+"""What works on this machine, and how to get the rest."""
+
+import platform
+import tempfile
+from collections.abc import Callable
+from importlib.metadata import version
+from typing import NamedTuple
+
+import numpy as np
+
+from lanestep.api.loading import target
+from lanestep.core.errors import Error, ToolError
+from lanestep.engine.jit import cache_folder
+from lanestep.targets.nvidia.driver import device
+from lanestep.targets.nvidia.target import ARCHITECTURES
+from lanestep.toolchains.programs import require_nvidia_program
+
+
+class Check(NamedTuple):
+    name: str
+    ok: bool
+    required: bool
+    detail: str
+
+
+def _emulator() -> str:
+    lanes = np.arange(32, dtype=np.uint32)[None]
+    if not np.array_equal(target("sm_90").evaluate("IMAD R0, R1, R1, 0x1", {"R1": lanes})["R0"], lanes * lanes + 1):
+        raise ToolError("a test instruction gave the wrong result")
+    return f"llvmlite {version('llvmlite')} on {platform.machine()}; targets {', '.join(ARCHITECTURES)}"
+
+
+def _cache() -> str:
+    try:
+        cache_folder().mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=cache_folder()).close()
+    except OSError as error:
+        raise ToolError(
+            f"{cache_folder()}: {error.strerror}, so every start is slow; set LANESTEP_CACHE to another folder"
+        ) from None
+    return str(cache_folder())
+
+
+def _gpu() -> str:
+    found = device()
+    if found.arch not in ARCHITECTURES:
+        raise ToolError(f"{found.name} is {found.arch}, for which there is no assembler yet")
+    return f"{found.name} ({found.arch})"
+
+
+def _check(name: str, required: bool, probe: Callable[[], str]) -> Check:
+    try:
+        return Check(name, True, required, probe())
+    except Error as error:
+        return Check(name, False, required, error.message)
+
+
+def examine() -> list[Check]:
+    return [
+        Check("lanestep", True, True, f"{version('lanestep')} on Python {platform.python_version()}"),
+        _check("emulator", True, _emulator),
+        _check("cache", False, _cache),
+        _check("gpu", False, _gpu),
+        _check("nvdisasm", False, lambda: require_nvidia_program("nvdisasm")),
+    ]

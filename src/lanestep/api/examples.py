@@ -1,0 +1,23 @@
+"""The examples that come with the package."""
+
+from pathlib import Path
+
+from lanestep.core.errors import ToolError, did_you_mean, quoted
+
+PREFIX = "example:"
+
+
+def examples() -> dict[str, Path]:
+    package = Path(__file__).parents[1]
+    # A wheel carries a copy; an editable install uses the checkout's.
+    folder = package / "examples" if (package / "examples").is_dir() else package.parents[1] / "examples"
+    return {path.stem: path for path in sorted(folder.glob("*.sass"))}
+
+
+def example_path(name: str) -> Path:
+    known = examples()
+    if Path(name).stem not in known:
+        raise ToolError(
+            f"there is no example {quoted(name)}{did_you_mean(name, known) or '; there are ' + ', '.join(known)}"
+        )
+    return known[Path(name).stem]

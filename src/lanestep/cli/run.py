@@ -1,0 +1,133 @@
+"""lanestep run."""
+
+import math
+import sys
+from enum import StrEnum
+from typing import Annotated, Any
+
+import numpy as np
+import typer
+
+from lanestep.api.running import Run, Verdict, choose_kernel, element_type
+from lanestep.cli.common import FAILED, INTERRUPTED, Arch, File, Json, open_module, place_json, say, show, show_json
+from lanestep.core.errors import plural
+from lanestep.core.launch import DEFAULT_STEP_LIMIT, LaunchResult
+from lanestep.core.types import Array
+
+_JSON_VALUES = 1024
+
+
+class Device(StrEnum):
+    CPU = "cpu"
+    GPU = "gpu"
+
+
+def _typed(run: Run, name: str) -> tuple[str, Array]:
+    array = run.arrays[name]
+    type = element_type(run.parameters[name], array)
+    return (type.name, type.numbers(array)) if type else (str(array.dtype), array)
+
+
+def _sizes(value: Any) -> str:
+    return "x".join(map(str, np.atleast_1d(value)))
+
+
+def _show_text(run: Run, shape: str, result: LaunchResult, changed: list[str], verdicts: list[Verdict]) -> None:
+    where = (
+        "the GPU"
+        if result.device == "gpu"
+        else f"the emulator, {plural(result.counters['instructions'], 'instruction')}"
+    )
+    show(f"{run.kernel.name}: {shape}, on {where}")
+    for name in changed:
+        type, values = _typed(run, name)
+        head = f"{name}: {type}{list(values.shape)} = "
+        show(
+            head
+            + np.array2string(values, 100, separator=" ", threshold=64, edgeitems=4, prefix=head, suppress_small=True)
+        )
+    if not changed:
+        show("no array changed")
+    for verdict in verdicts:
+        if not verdict.wrong:
+            show(f"ok: {verdict.message}")
+
+
+def _array_json(run: Run, name: str, changed: bool) -> dict[str, Any]:
+    type, array = _typed(run, name)
+    first = array.ravel()[:_JSON_VALUES].tolist() if array.dtype.kind in "iufb" else []
+    values = [value if math.isfinite(value) else str(value) for value in first]
+    return {
+        "type": type,
+        "shape": array.shape,
+        "changed": changed,
+        "values": values,
+        "truncated": len(values) < array.size,
+    }
+
+
+def run(
+    file: File,
+    kernel: Annotated[str | None, typer.Option(help="Which kernel, if there are several.")] = None,
+    grid: Annotated[str | None, typer.Option(help="Blocks, as in 8 or 4,4.")] = None,
+    block: Annotated[str | None, typer.Option(help="Threads in a block, as in 128 or 16,16.")] = None,
+    shared: Annotated[str | None, typer.Option(help="Dynamic shared memory, in bytes.")] = None,
+    arg: Annotated[
+        list[str] | None,
+        typer.Option(help="An argument, in order or as NAME=VALUE: 7, i32:7, data.npy, 'f32[1024]', 'f32[1024]:i*2'."),
+    ] = None,
+    save: Annotated[list[str] | None, typer.Option(help="FILE.npz for all arrays, or NAME=FILE.npy for one.")] = None,
+    device: Annotated[Device, typer.Option(case_sensitive=False, help="The emulator, or a real GPU.")] = Device.CPU,
+    arch: Arch = None,
+    check: Annotated[bool, typer.Option(help="Refuse hand-written code that has a hazard.")] = True,
+    step_limit: Annotated[int, typer.Option(help="The most instructions that one block may run.")] = DEFAULT_STEP_LIMIT,
+    threads: Annotated[int | None, typer.Option(help="Host threads for the emulator; default: all cores.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Run a kernel, show the arrays that it changed, and compare them with what its file expects."""
+    chosen = choose_kernel(open_module(file, arch), kernel)
+    plan = Run(chosen, arg or ())
+    blocks, size, dynamic = plan.option("grid", grid), plan.option("block", block), plan.option("shared", shared)
+    outputs = [plan.saved_by(text) for text in save or ()]
+    before = {name: array.tobytes() for name, array in plan.arrays.items()}
+    for finding in chosen._findings if check and chosen._defaults else ():
+        if finding.severity == "warning":
+            say(str(finding))
+    try:
+        arguments = list(plan.values.values())
+        result = chosen.launch(
+            blocks,
+            size,
+            arguments,
+            shared=dynamic,
+            device=device.value,
+            check=check,
+            step_limit=step_limit,
+            threads=threads,
+        )
+    except KeyboardInterrupt:
+        say("lanestep: interrupted")
+        sys.exit(INTERRUPTED)
+    changed, verdicts = (
+        [name for name, array in plan.arrays.items() if array.tobytes() != before[name]],
+        plan.verdicts(),
+    )
+    for name, path in outputs:
+        plan.save(name, path)
+    if as_json:
+        arrays = {name: _array_json(plan, name, name in changed) for name in plan.arrays}
+        expectations = [
+            {"name": found.name, "wrong": found.wrong, "message": found.message, **place_json(found.location)}
+            for found in verdicts
+        ]
+        show_json({"kernel": chosen.name, **vars(result), "arrays": arrays, "expectations": expectations})
+    else:
+        _show_text(plan, f"grid {_sizes(blocks)}, block {_sizes(size)}", result, changed, verdicts)
+    if result.inexact:
+        say(f"note: the emulator's {', '.join(result.inexact)} may differ from the chip's")
+    if plan.given and plan.defaults.expectations:
+        say("note: .expect is for the file's own arguments, so it was not checked")
+    failures = [verdict for verdict in verdicts if verdict.wrong]
+    for verdict in failures:
+        say(f"{verdict.location}: error: {verdict.message}")
+    raise typer.Exit(FAILED if failures else 0)

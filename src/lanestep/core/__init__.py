@@ -1,0 +1,1 @@
+"""What every target shares: errors, types, modules, kernels and launch arguments."""

@@ -1,0 +1,68 @@
+"""Reading what people save, and writing without ever leaving half a file."""
+
+import codecs
+import os
+import secrets
+import shutil
+from pathlib import Path
+from typing import BinaryIO
+
+from lanestep.core.errors import Location, ParseError, ToolError, UnsupportedError
+
+MAX_FILE_BYTES = 1 << 30
+
+
+def read_stream(stream: BinaryIO, name: str) -> bytes:
+    chunks, size = [], 0
+    while chunk := stream.read(1 << 24):
+        size += len(chunk)
+        if size > MAX_FILE_BYTES:
+            raise UnsupportedError(f"the input is larger than the limit of {MAX_FILE_BYTES >> 20} MiB", Location(name))
+        chunks.append(chunk)
+    return b"".join(chunks)
+
+
+def read_file(path: str | os.PathLike[str]) -> bytes:
+    name = os.fspath(path)
+    try:
+        with open(name, "rb") as stream:
+            return read_stream(stream, name)
+    except (OSError, ValueError) as error:
+        reason = getattr(error, "strerror", None) or error
+        hint = "; to assemble text, call lanestep.assemble" if "\n" in name else ""
+        raise ToolError(f"cannot read the file: {reason}{hint}", Location(name.partition("\n")[0])) from None
+
+
+def decode_text(data: bytes, name: str) -> str:
+    """UTF-8, or what a byte order mark says. A stray byte is kept as U+FFFD, which is harmless in a comment."""
+    marks = {
+        codecs.BOM_UTF32_LE: "utf-32",
+        codecs.BOM_UTF32_BE: "utf-32",
+        codecs.BOM_UTF16_LE: "utf-16",
+        codecs.BOM_UTF16_BE: "utf-16",
+    }
+    encoding = next((encoding for mark, encoding in marks.items() if data.startswith(mark)), "utf-8-sig")
+    text = data.decode(encoding, errors="replace")
+    if "\0" in text:
+        raise ParseError(
+            "this is neither a cubin nor text in UTF-8, or in UTF-16 with a byte order mark", Location(name)
+        )
+    return text
+
+
+def write_atomically(path: str | os.PathLike[str], data: bytes) -> None:
+    try:
+        if os.path.exists(path) and not os.path.isfile(path):  # a device or a pipe cannot be replaced
+            Path(path).write_bytes(data)
+            return
+        final = Path(os.path.realpath(path))
+        temporary = final.with_name(f".{secrets.token_hex(8)}.tmp")
+        try:
+            temporary.write_bytes(data)
+            if final.exists():
+                shutil.copymode(final, temporary)
+            temporary.replace(final)
+        finally:
+            temporary.unlink(missing_ok=True)
+    except OSError as error:
+        raise ToolError(f"cannot write the file: {error.strerror}", Location(os.fspath(path))) from None

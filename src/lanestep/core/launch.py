@@ -1,0 +1,103 @@
+"""What goes into a launch, and what comes out."""
+
+import math
+import operator
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+from lanestep.core.errors import Error, LaunchError, Location
+from lanestep.core.instruction import Evidence
+
+DEFAULT_STEP_LIMIT = 200_000_000
+
+Dimensions = tuple[int, int, int]
+
+
+@dataclass(frozen=True)
+class Launch:
+    grid: Dimensions
+    block: Dimensions
+    shared: int
+    step_limit: int
+    threads: int
+
+    @property
+    def block_threads(self) -> int:
+        return math.prod(self.block)
+
+
+@dataclass(frozen=True)
+class LaunchResult:
+    device: str
+    seconds: float
+    counters: Mapping[str, int] = field(default_factory=dict)  # a GPU gives none
+    evidence: Evidence = Evidence.HARDWARE  # the weakest behind any instruction that ran
+    inexact: tuple[str, ...] = ()  # instructions that ran and may differ from the chip in the last bits
+
+
+@dataclass(frozen=True)
+class Formula:
+    """An expression from a source file, with the constants that were defined there."""
+
+    text: str
+    location: Location
+    constants: Mapping[str, int | float]
+
+    @contextmanager
+    def blamed(self) -> Iterator[None]:
+        """Give errors that have no place this one."""
+        try:
+            yield
+        except Error as error:
+            error.location = error.location or self.location
+            raise
+
+
+@dataclass(frozen=True)
+class DefaultArgument:
+    shape: tuple[Formula, ...]
+    value: Formula | None
+
+
+@dataclass(frozen=True)
+class Expectation:
+    name: str
+    value: Formula
+    tolerance: float
+
+
+@dataclass
+class DefaultLaunch:
+    """What a source file says with .launch, .arg and .expect."""
+
+    options: dict[str, Formula] = field(default_factory=dict)
+    arguments: dict[str, DefaultArgument] = field(default_factory=dict)
+    expectations: list[Expectation] = field(default_factory=list)
+
+
+def whole_number(value: Any, what: str, low: int, high: int) -> int:
+    try:
+        number = operator.index(value)
+    except TypeError:
+        raise LaunchError(f"{what} must be a whole number, not {value!r}") from None
+    if not low <= number <= high:
+        raise LaunchError(f"{what} must be from {low:,} to {high:,}, not {number:,}")
+    return number
+
+
+def dimensions(value: Any, what: str, limits: Dimensions) -> Dimensions:
+    sizes = list(value) if isinstance(value, list | tuple) or getattr(value, "ndim", 0) > 0 else [value]
+    if not 1 <= len(sizes) <= 3:
+        raise LaunchError(f"the {what} has one to three dimensions, not {len(sizes)}")
+    x, y, z = (
+        whole_number(size, f"the {what}'s {axis} size", 1, limit)
+        for size, axis, limit in zip([*sizes, 1, 1], "xyz", limits, strict=False)
+    )
+    return x, y, z
+
+
+def available_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

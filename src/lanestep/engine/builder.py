@@ -1,0 +1,99 @@
+"""llvmlite's IR builder, with loops, and with memory addressed by 64-bit integers."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from llvmlite import ir
+
+I1, I8, I32, I64 = (ir.IntType(bits) for bits in (1, 8, 32, 64))
+# status = handler(wave, op, active lanes, fuel)
+HANDLER = ir.FunctionType(I64, [I64] * 4)
+
+
+def i64(number: int) -> Any:
+    return I64(int(number))
+
+
+def _suffix(type: Any) -> str:
+    if isinstance(type, ir.VectorType):
+        return f"v{type.count}{_suffix(type.element)}"
+    return str(type.intrinsic_name)
+
+
+class Builder(ir.IRBuilder):  # type: ignore[misc]
+    def __init__(self, function: ir.Function) -> None:
+        self._locals = ir.IRBuilder(function.append_basic_block())
+        super().__init__(function.append_basic_block())
+        self._locals.position_before(self._locals.branch(self.block))
+
+    def local(self, type: Any) -> Any:
+        return self._locals.alloca(type)
+
+    def pointer(self, address: Any, type: Any) -> Any:
+        return self.inttoptr(address, type.as_pointer())
+
+    def get(self, address: Any, type: Any = I64) -> Any:
+        return self.load(self.pointer(address, type), align=1)
+
+    def put(self, address: Any, value: Any) -> None:
+        self.store(value, self.pointer(address, value.type), align=1)
+
+    def field(self, address: Any, struct: Any, name: str, offset: int = 0) -> Any:
+        return self.add(address, i64(getattr(struct, name).offset + offset))
+
+    def element(self, address: Any, index: Any, size: int) -> Any:
+        return self.add(address, self.mul(index, i64(size)))
+
+    def external(self, name: str, result: Any, args: list[Any]) -> Any:
+        function = self.module.globals.get(name)
+        if function is None:
+            function = ir.Function(self.module, ir.FunctionType(result, [arg.type for arg in args]), name)
+        return self.call(function, args)
+
+    def intrinsic(self, name: str, *args: Any) -> Any:
+        zero_is_defined = [I1(0)] if name in ("ctlz", "cttz") else []
+        return self.external(f"llvm.{name}.{_suffix(args[0].type)}", args[0].type, [*args, *zero_is_defined])
+
+    def permute(self, vector: Any, indices: list[int], second: Any = None) -> Any:
+        other = ir.Constant(vector.type, ir.Undefined) if second is None else second
+        return self.shuffle_vector(vector, other, ir.VectorType(I32, len(indices))(indices))
+
+    def splat(self, scalar: Any, count: int) -> Any:
+        type = ir.VectorType(scalar.type, count)
+        if isinstance(scalar, ir.Constant):
+            return type([scalar] * count)
+        return self.permute(self.insert_element(type(ir.Undefined), scalar, I32(0)), [0] * count)
+
+    def is_zero(self, number: Any) -> Any:
+        return self.icmp_unsigned("==", number, number.type(None))
+
+    @contextmanager
+    def while_loop(self, condition: Callable[[], Any]) -> Iterator[None]:
+        head, body, end = (self.append_basic_block() for _ in range(3))
+        self.branch(head)
+        self.position_at_end(head)
+        self.cbranch(condition(), body, end)
+        self.position_at_end(body)
+        yield
+        if not self.block.is_terminated:
+            self.branch(head)
+        self.position_at_end(end)
+
+    @contextmanager
+    def count_to(self, count: Any) -> Iterator[Any]:
+        counter = self.local(count.type)
+        self.store(count.type(0), counter)
+        with self.while_loop(lambda: self.icmp_signed("<", self.load(counter), count)):
+            index = self.load(counter)
+            self.store(self.add(index, count.type(1)), counter)
+            yield index
+
+    @contextmanager
+    def each_bit(self, mask: Any) -> Iterator[Any]:
+        rest = self.local(I64)
+        self.store(mask, rest)
+        with self.while_loop(lambda: self.not_(self.is_zero(self.load(rest)))):
+            bits = self.load(rest)
+            self.store(self.and_(bits, self.sub(bits, i64(1))), rest)
+            yield self.intrinsic("cttz", bits)

@@ -1,0 +1,102 @@
+"""A handler: the machine code for one form of instruction. It ends by jumping to the next instruction's handler."""
+
+from typing import Any
+
+from llvmlite import ir
+
+from lanestep.engine.builder import HANDLER, I64, i64
+from lanestep.engine.emit_memory import AccessEmitter
+from lanestep.engine.emit_values import ValueEmitter
+from lanestep.engine.layout import OP_BYTES, Op, Status, Wave, Worker
+from lanestep.lanes.trace import Flow, Trace, Transfer, Write
+from lanestep.lanes.values import BOOL
+
+
+class _HandlerEmitter(ValueEmitter):
+    def leave(self, status: Any, fuel: Any = None) -> None:
+        build = self.build
+        build.put(build.field(self.wave, Wave, "op"), self.op)
+        build.put(build.field(self.wave, Wave, "fuel"), build.sub(self.fuel, i64(1)) if fuel is None else fuel)
+        build.ret(status)
+
+    def go_on(self, op: Any = None) -> None:
+        build = self.build
+        op = build.add(self.op, i64(OP_BYTES)) if op is None else op
+        handler = build.pointer(build.get(build.field(op, Op, "handler")), HANDLER)
+        build.ret(build.call(handler, [self.wave, op, self.present, build.sub(self.fuel, i64(1))], tail="musttail"))
+
+    def count(self, name: str, amount: Any) -> None:
+        counter = self.build.field(self.op, Op, name)
+        self.build.put(counter, self.build.add(self.build.get(counter), amount))
+
+    def handler(self, trace: Trace) -> None:
+        build = self.build
+        with build.if_then(build.is_zero(self.fuel), likely=False):
+            self.leave(i64(Status.PAUSED), self.fuel)
+        self.count("executions", i64(1))
+        self.active = build.and_(self.present, self.mask(trace.guard))
+        with build.if_then(build.is_zero(self.active), likely=False):
+            self.go_on()
+        self.count("lanes", build.intrinsic("ctpop", self.active))
+        for access in trace.accesses:
+            self.known[id(access)] = AccessEmitter(self, access, self.leave).emit()
+        if trace.fence:
+            build.fence("seq_cst")
+        self.hoist([value for _, value in trace.writes])
+        if transfer := trace.transfer:
+            self.hoist([transfer.lanes, *transfer.arguments, *([] if transfer.each is None else [transfer.each])])
+        self.write_registers(trace.writes)
+        if transfer:
+            self.transfer(transfer)
+        else:
+            self.go_on()
+
+    def write_registers(self, writes: list[Write]) -> None:
+        build = self.build
+        vectors = []
+        for target, value in writes:
+            address = self.register_address(target)
+            if target.uniform:
+                build.put(address, self.mask(value) if target.type == BOOL else self.emit(value))
+            elif target.type == BOOL:
+                kept = build.and_(build.get(address), build.not_(self.active))
+                build.put(address, build.or_(kept, build.and_(self.mask(value), self.active)))
+            else:
+                vectors.append((address, self.vector(value)))
+        if not vectors:
+            return
+        with build.if_else(build.icmp_unsigned("==", self.active, self.all_lanes)) as (whole, partial):
+            with whole:
+                for address, vector in vectors:
+                    build.put(address, vector)
+            with partial:
+                active = self.expand(self.active)
+                for address, vector in vectors:
+                    build.put(address, build.select(active, vector, build.get(address, vector.type)))
+
+    def transfer(self, transfer: Transfer) -> None:
+        """Where all lanes or none take a branch, go on at once; the scheduler does the rest."""
+        build = self.build
+        lanes = build.and_(self.active, self.mask(transfer.lanes))
+        with build.if_then(build.is_zero(lanes)):
+            self.go_on()
+        arguments = [build.zext(self.emit(argument), I64) for argument in transfer.arguments]
+        if transfer.flow == Flow.BRANCH:
+            arguments = [build.add(self.op, build.sext(self.emit(transfer.arguments[0]), I64))]
+            with build.if_then(build.icmp_unsigned("==", lanes, self.present), likely=True):
+                self.go_on(arguments[0])
+        worker = build.get(build.field(self.wave, Wave, "worker"))
+        build.put(build.field(worker, Worker, "lanes"), lanes)
+        for index, argument in enumerate(arguments):
+            build.put(build.field(worker, Worker, "arguments", 8 * index), argument)
+        if transfer.each is not None:
+            build.put(build.field(worker, Worker, "each"), self.vector(transfer.each))
+        self.leave(i64(transfer.flow))
+
+
+def handler_module(trace: Trace, wave_size: int, symbol: str) -> ir.Module:
+    module = ir.Module()
+    function = ir.Function(module, HANDLER, symbol)
+    function.attributes.add("nounwind")
+    _HandlerEmitter(function, wave_size).handler(trace)
+    return module

@@ -1,0 +1,213 @@
+"""LLVM code for loads, stores and atomics. No host pointer is formed before its address has been checked.
+
+If all lanes fall into one region, a vector comparison checks them at once. Then the commonest patterns, in which
+each 16 lanes are contiguous or share an address, become plain vector moves. All else goes lane by lane.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import ir
+
+from lanestep.engine.builder import I32, I64, i64
+from lanestep.engine.emit_values import ValueEmitter, scalar_type
+from lanestep.engine.layout import MAX_LANES, REGION_BYTES, REGION_SHIFT, WRITE_SHIFT, Region, Wave, Worker
+from lanestep.lanes.trace import Space
+from lanestep.lanes.values import Value
+
+_RUN = 16
+_RESOLVE = ir.FunctionType(I64, [I64] * 5)
+
+
+class AccessEmitter:
+    def __init__(self, values: ValueEmitter, access: Value, leave: Callable[[Any], None]) -> None:
+        self.values, self.build, self.access, self.leave = values, values.build, access, leave
+        self.space, self.count = access.detail
+        self.item = scalar_type(access.type)
+        self.item_bytes = access.type.bits // 8
+        self.size = self.item_bytes * self.count
+        self.permission = i64(self.space.value << (0 if access.op == "load" else WRITE_SHIFT))
+        self.worker = self.build.get(self.build.field(values.wave, Wave, "worker"))
+        self.lanes = self.build.and_(values.active, values.mask(access.args[3]))
+        self.width = values.width
+
+    def _worker(self, name: str, offset: int = 0) -> Any:
+        return self.build.field(self.worker, Worker, name, offset)
+
+    def _region(self, address: Any) -> tuple[dict[str, Any], Any]:
+        """The fields of the region that an address names, and whether it allows this access."""
+        build = self.build
+        slot = build.lshr(address, i64(REGION_SHIFT))
+        slot = build.select(build.icmp_unsigned("<", slot, build.get(self._worker("region_count"))), slot, i64(0))
+        start = build.element(build.get(self._worker("regions")), slot, REGION_BYTES)
+        region = {name: build.get(build.field(start, Region, name)) for name, *_ in Region._fields_}
+        region["last"] = build.sub(region["high"], i64(self.size))
+        return region, build.not_(build.is_zero(build.and_(region["allows"], self.permission)))
+
+    def _resolve(self, addresses: Any) -> None:
+        build = self.build
+        build.put(self._worker("each"), addresses)
+        resolve = build.pointer(build.get(self._worker("resolve")), _RESOLVE)
+        status = build.call(resolve, [self.worker, self.values.wave, self.lanes, i64(self.size), self.permission])
+        with build.if_then(build.not_(build.is_zero(status)), likely=False):
+            self.leave(status)
+
+    def emit(self) -> list[Any]:
+        return self._uniform_load() if self.access.uniform else self._varying()
+
+    def _uniform_load(self) -> list[Any]:
+        build = self.build
+        low, high, offset = map(self.values.emit, self.access.args[:3])
+        address = build.add(build.or_(build.zext(low, I64), build.shl(build.zext(high, I64), i64(32))), offset)
+        region, allowed = self._region(address)
+        inside = build.and_(
+            build.icmp_signed(">=", address, region["low"]), build.icmp_signed("<=", address, region["last"])
+        )
+        good = build.and_(build.and_(allowed, inside), build.is_zero(build.and_(address, i64(self.size - 1))))
+        with build.if_then(build.not_(good), likely=False):
+            self._resolve(build.splat(address, self.width))  # fails the same way, and records why
+            build.unreachable()
+        host = build.add(region["bias"], address)
+        return [build.get(build.add(host, i64(index * self.item_bytes)), self.item) for index in range(self.count)]
+
+    def _check_together(self, low: Any) -> tuple[Any, Any, Any]:
+        """Whether all lanes are fine in the first one's region; then lane n is at base + low + n * stride."""
+        build, values, (_, high_value, offset, *_) = self.build, self.values, self.access.args
+        first = build.and_(build.intrinsic("cttz", self.lanes), i64(self.width - 1))
+        high = (
+            values.emit(high_value) if high_value.uniform else build.extract_element(values.vector(high_value), first)
+        )
+        origin = build.add(build.shl(build.zext(high, I64), i64(32)), values.emit(offset))
+        region, allowed = self._region(build.add(origin, build.zext(build.extract_element(low, first), I64)))
+        least = build.intrinsic("smax", build.sub(region["low"], origin), i64(0))
+        span = build.sub(build.intrinsic("smin", build.sub(region["last"], origin), i64(0xFFFFFFFF)), least)
+
+        def each(number: Any) -> Any:
+            return build.splat(build.trunc(number, I32), self.width)
+
+        bad = build.icmp_unsigned(">", build.sub(low, each(least)), each(span))
+        stray = build.and_(build.add(low, each(origin)), each(I32(self.size - 1)))
+        if not high_value.uniform:
+            stray = build.or_(stray, build.xor(values.vector(high_value), each(high)))
+        bad = build.and_(values.compress(build.or_(bad, build.not_(build.is_zero(stray)))), self.lanes)
+        good = build.and_(build.and_(allowed, build.icmp_signed(">=", span, i64(0))), build.is_zero(bad))
+        if Space.LOCAL not in self.space:
+            return good, build.add(region["bias"], origin), i64(0)
+        first_thread = build.get(build.field(values.wave, Wave, "first_thread"))
+        return (
+            good,
+            build.add(build.add(region["bias"], origin), build.mul(first_thread, region["stride"])),
+            region["stride"],
+        )
+
+    def _varying(self) -> list[Any]:
+        build, values, access = self.build, self.values, self.access
+        values.hoist(access.args)
+        low = values.vector(access.args[0])
+        wide = ir.VectorType(I64, self.width)
+        self.results = [build.local(values.vector_type(access.type)) for _ in range(self.count)]
+        done = build.append_basic_block()
+        good, base, stride = self._check_together(low)
+        with build.if_else(good, likely=True) as (together, apart):
+            with together:
+                if access.op != "atomic" and self.space != Space.LOCAL:
+                    whole = build.icmp_unsigned("==", self.lanes, values.all_lanes)
+                    with build.if_then(build.and_(whole, build.is_zero(stride))):
+                        self._patterns(low, base, done)
+                pointers = build.add(build.zext(low, wide), build.splat(base, self.width))
+                if Space.LOCAL in self.space:
+                    pointers = build.add(
+                        pointers, build.mul(wide(list(range(self.width))), build.splat(stride, self.width))
+                    )
+                build.put(self._worker("pointers"), pointers)
+            with apart:
+                high = build.shl(build.zext(values.vector(access.args[1]), wide), wide([32] * self.width))
+                self._resolve(build.add(build.or_(build.zext(low, wide), high), values.vector(access.args[2])))
+        self._lane_by_lane()
+        build.branch(done)
+        build.position_at_end(done)
+        return [] if access.op == "store" else [build.load(cell) for cell in self.results]
+
+    def _patterns(self, low: Any, base: Any, done: Any) -> None:
+        build, runs = self.build, range(0, self.width, _RUN)
+        steps = build.sub(low, build.permute(low, [lane - lane % _RUN for lane in range(self.width)]))
+        starts = [build.add(base, build.zext(build.extract_element(low, I32(lane)), I64)) for lane in runs]
+
+        def all_steps_are(step: int) -> Any:
+            wanted = steps.type([lane % _RUN * step for lane in range(self.width)])
+            return build.is_zero(self.values.compress(build.icmp_unsigned("!=", steps, wanted)))
+
+        # A run that wraps around 2^32 looks contiguous and is not.
+        wraps = build.icmp_unsigned(">", build.permute(low, list(runs)), build.splat(I32(-_RUN * self.size), len(runs)))
+        with build.if_then(
+            build.and_(all_steps_are(self.size), build.is_zero(build.bitcast(wraps, ir.IntType(len(runs)))))
+        ):
+            if self.access.op == "load":
+                self._load_runs(starts, _RUN)
+            else:
+                self._store_runs(starts)
+            build.branch(done)
+        if self.access.op == "load":
+            with build.if_then(all_steps_are(0)):
+                self._load_runs(starts, 1)
+                build.branch(done)
+
+    def _concatenated(self, vectors: list[Any]) -> Any:
+        while len(vectors) > 1:
+            indices = list(range(2 * vectors[0].type.count))
+            vectors = [self.build.permute(a, indices, b) for a, b in zip(vectors[::2], vectors[1::2], strict=True)]
+        return vectors[0]
+
+    def _load_runs(self, starts: list[Any], distinct: int) -> None:
+        build = self.build
+        runs = [build.get(start, ir.VectorType(self.item, distinct * self.count)) for start in starts]
+        for index, cell in enumerate(self.results):
+            indices = [lane % distinct * self.count + index for lane in range(_RUN)]
+            build.store(self._concatenated([build.permute(run, indices) for run in runs]), cell)
+
+    def _store_runs(self, starts: list[Any]) -> None:
+        data = self._concatenated([self.values.vector(value) for value in self.access.args[4:]])
+        for run, start in enumerate(starts):
+            indices = [item * self.width + run * _RUN + lane for lane in range(_RUN) for item in range(self.count)]
+            self.build.put(start, self.build.permute(data, indices))
+
+    def _lane_by_lane(self) -> None:
+        """Data passes through `Worker.items`, a row for each item."""
+        build, values, access = self.build, self.values, self.access
+        rows = [self._worker("items", row * MAX_LANES * 8) for row in range(self.count if access.op != "atomic" else 3)]
+        inputs = access.args[4:] if access.op != "atomic" else access.args[len(access.args) // 2 + 3 :]
+        for row, value in zip(rows, inputs, strict=False):
+            build.put(row, values.vector(value))
+        if access.op == "load" and not access.args[3].is_constant(1):
+            for row in rows:
+                build.put(row, values.vector_type(access.type)(None))
+        with build.each_bit(self.lanes) as lane:
+            host = build.get(build.element(self._worker("pointers"), lane, 8))
+            cells = [build.element(row, lane, self.item_bytes) for row in rows]
+            if access.op == "atomic":
+                build.put(cells[0], self._update(host, [build.get(cell, self.item) for cell in cells[: len(inputs)]]))
+            for index, cell in enumerate(cells if access.op != "atomic" else ()):
+                item = build.add(host, i64(index * self.item_bytes))
+                source, target = (item, cell) if access.op == "load" else (cell, item)
+                build.put(target, build.get(source, self.item))
+        for row, result in zip(rows, self.results if access.op != "store" else (), strict=False):
+            build.store(build.get(row, values.vector_type(access.type)), result)
+
+    def _update(self, host: Any, operands: list[Any]) -> Any:
+        """Blocks run on several host threads, so all but shared memory needs the host's own atomics."""
+        build, values = self.build, self.values
+        update, variables = self.access.args[4], self.access.args[5 : 6 + len(operands)]
+        again, done = build.append_basic_block(), build.append_basic_block()
+        build.branch(again)
+        build.position_at_end(again)
+        old = build.get(host, self.item)
+        with values.binding(variables, [old, *operands]):
+            new = values.emit(update)
+        if self.space == Space.SHARED:
+            build.put(host, new)
+            build.branch(done)
+        else:
+            exchange = build.cmpxchg(build.pointer(host, self.item), old, new, "seq_cst")
+            build.cbranch(build.extract_value(exchange, 1), done, again)
+        build.position_at_end(done)
+        return old

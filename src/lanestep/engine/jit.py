@@ -1,0 +1,114 @@
+"""Compile handlers and the scheduler for this CPU, once: the object code is kept on disk."""
+
+import contextlib
+import ctypes
+import hashlib
+import os
+import threading
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import llvmlite
+import llvmlite.binding as llvm
+import platformdirs
+
+from lanestep.core.errors import ToolError
+from lanestep.core.files import write_atomically
+from lanestep.lanes.trace import Trace
+
+
+def cache_folder() -> Path:
+    return Path(os.environ.get("LANESTEP_CACHE") or platformdirs.user_cache_dir("lanestep", appauthor=False))
+
+
+def _digest(data: bytes) -> bytes:
+    return hashlib.sha256(data).digest()
+
+
+class Jit:
+    def __init__(self) -> None:
+        llvm.initialize_native_target()
+        llvm.initialize_native_asmprinter()
+        self._cpu = llvm.get_host_cpu_name()
+        try:
+            self._features = llvm.get_host_cpu_features().flatten()
+        except RuntimeError:  # not known on every platform
+            self._features = ""
+        self._machine = self._new_machine()
+        self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), self._new_machine())
+        self._lock = threading.Lock()
+        self._handlers: dict[object, int] = {}
+        # Cached code is valid for this engine's source, on this CPU, from this LLVM.
+        package = Path(__file__).parent
+        sources = [path.read_bytes() for path in sorted([*package.glob("*.py"), *package.parent.glob("lanes/*.py")])]
+        host = f"{llvmlite.__version__} {llvm.get_process_triple()} {self._cpu} {self._features}"
+        self._folder = cache_folder() / _digest(b"".join([*sources, host.encode()])).hex()[:16]
+        self._load("scheduler", self._scheduler_module, whole=True)
+        self.resolve: int = self._engine.get_function_address("lanestep_resolve")
+        self.run_blocks = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64)(
+            self._engine.get_function_address("lanestep_run_blocks")
+        )
+
+    def _new_machine(self) -> Any:
+        target = llvm.Target.from_triple(llvm.get_process_triple())
+        return target.create_target_machine(cpu=self._cpu, features=self._features, opt=2, jit=True)
+
+    @staticmethod
+    def _scheduler_module() -> Any:
+        from lanestep.engine import divergence, scheduler, subset
+
+        exported = {name: f"lanestep_{name}" for name in ("resolve", "run_blocks")}
+        return subset.compile_modules([divergence, scheduler], exported)
+
+    def _compile(self, source: Any, whole: bool) -> bytes:
+        """Handlers come nearly optimal from their emitter, and the whole pipeline would double their cost."""
+        module = llvm.parse_assembly(str(source))
+        module.triple, module.data_layout = self._machine.triple, str(self._machine.target_data)
+        module.verify()
+        builder = llvm.create_pass_builder(self._machine, llvm.create_pipeline_tuning_options(speed_level=2))
+        passes = builder.getModulePassManager() if whole else llvm.create_new_module_pass_manager()
+        if not whole:
+            passes.add_sroa_pass()
+            passes.add_simplify_cfg_pass()
+        passes.run(module, builder)
+        return bytes(self._machine.emit_object(module))
+
+    def _load(self, name: str, make_module: Callable[[], Any], whole: bool = False) -> None:
+        path, stored = self._folder / name, b""
+        with contextlib.suppress(OSError):
+            stored = path.read_bytes()
+        code = stored[32:]
+        if stored[:32] != _digest(name.encode() + code):
+            code = self._compile(make_module(), whole)
+            with contextlib.suppress(OSError, ToolError):  # without a cache, all works but starts slowly
+                self._folder.mkdir(parents=True, exist_ok=True, mode=0o700)
+                write_atomically(path, _digest(name.encode() + code) + code)
+        self._engine.add_object_file(llvm.ObjectFileRef.from_data(code))
+        self._engine.finalize_object()
+
+    def handler(self, trace: Trace, wave_size: int) -> int:
+        """The address of the handler for a trace's form."""
+        key = (wave_size, trace.signature())
+        with self._lock:
+            if key not in self._handlers:
+                symbol = "handler_" + _digest(repr(key).encode()).hex()[:32]
+
+                def make_module() -> Any:
+                    from lanestep.engine.emit_handler import handler_module  # a warm start never needs the emitters
+
+                    return handler_module(trace, wave_size, symbol)
+
+                self._load(symbol, make_module)
+                self._handlers[key] = self._engine.get_function_address(symbol)
+            return self._handlers[key]
+
+
+_CREATION = threading.Lock()
+_the_jit = cache(Jit)
+
+
+def jit() -> Jit:
+    with _CREATION:
+        return _the_jit()

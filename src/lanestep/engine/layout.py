@@ -1,0 +1,101 @@
+"""The structures that Python, the scheduler and the handlers share. Numbers and addresses are all 64 bits wide."""
+
+import ctypes
+from enum import IntEnum
+from typing import Any
+
+from lanestep.lanes.trace import Flow
+from lanestep.lanes.values import BOOL, Type
+
+MAX_LANES = 64
+MAX_OPERANDS = 16
+MAX_ITEMS = 4  # in one memory access
+BARRIERS = 16
+# An address names its region in the bits from here up, so regions lie far apart and an overrun reaches no other.
+REGION_SHIFT = 40
+WRITE_SHIFT = 4  # `Region.allows` holds the spaces that may read and, this far up, those that may write
+# Registers and shared memory start as this, because on a chip they start as garbage and not as zeros.
+POISON = 0xBD
+
+
+class Status(IntEnum):
+    """Why a handler or the scheduler returned. A handler may also return a `Flow`."""
+
+    RUNNING = 0
+    TRAP = Flow.TRAP
+    PAUSED = 16
+    DONE = 17
+    BAD_ADDRESS = 18
+    BAD_TARGET = 19
+    DEADLOCK = 20
+    STEP_LIMIT = 21
+    SCATTERED = 22  # lanes that had to meet at one instruction wait at several
+
+
+def register_bytes(type: Type, uniform: bool, wave_size: int) -> int:
+    return 8 if type == BOOL else type.bits // 8 * (1 if uniform else wave_size)
+
+
+def _numbers(names: str) -> list[tuple[str, Any]]:
+    return [(name, ctypes.c_int64) for name in names.split()]
+
+
+class Op(ctypes.Structure):
+    """One instruction. Each worker has its own copy of the program, and so its own counts."""
+
+    _fields_ = (*_numbers("handler executions lanes"), ("operands", ctypes.c_uint32 * MAX_OPERANDS))
+
+
+OP_BYTES = ctypes.sizeof(Op)
+
+
+class Region(ctypes.Structure):
+    """Addresses from `low` up to `high`, which lie at `bias + address + thread * stride` on the host."""
+
+    _fields_ = _numbers("low high bias stride allows")
+
+
+REGION_BYTES = ctypes.sizeof(Region)
+
+
+class Group(ctypes.Structure):
+    """Lanes that will go on together at `op`. The rest says what they wait for, if they do."""
+
+    _fields_ = _numbers("op lanes flow key threads option")
+
+
+class Barrier(ctypes.Structure):
+    _fields_ = _numbers("waves expected threads votes")
+
+
+class Wave(ctypes.Structure):
+    """Followed in memory by the register files."""
+
+    _fields_ = (
+        ("thread_index", (ctypes.c_uint32 * MAX_LANES) * 3),
+        *_numbers("worker index first_thread all_lanes block_x block_y block_z clock"),
+        *_numbers("op active live yielded fuel ready_count waiting_count"),
+        *_numbers("barrier barrier_op barrier_threads barrier_votes"),  # `barrier` is 1 + the number waited at, or 0
+        ("ready", Group * MAX_LANES),
+        ("waiting", Group * MAX_LANES),
+    )
+
+
+REGISTERS_OFFSET = -(-ctypes.sizeof(Wave) // 64) * 64
+
+
+class Worker(ctypes.Structure):
+    """One host thread's state: it runs one block at a time."""
+
+    _fields_ = (
+        ("each", ctypes.c_int64 * MAX_LANES),  # a number for each lane: addresses, targets or masks
+        ("pointers", ctypes.c_int64 * MAX_LANES),
+        ("items", ctypes.c_int64 * (MAX_LANES * MAX_ITEMS)),
+        ("arguments", ctypes.c_int64 * 4),
+        *_numbers("lanes resolve regions region_count"),
+        *_numbers("program op_offsets code_base code_bytes code_shift"),
+        *_numbers("waves wave_bytes wave_count wave_size register_bytes register_start shared shared_bytes"),
+        *_numbers("grid_x grid_y next_block end_block live_waves steps step_limit budget arrivals"),
+        *_numbers("culprit fault_lane fault_address fault_size fault_access"),
+        ("barriers", Barrier * BARRIERS),
+    )

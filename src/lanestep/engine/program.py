@@ -1,0 +1,122 @@
+"""Link traces into threaded code: an array of `Op`s, each with its handler and its operands."""
+
+import ctypes
+import operator
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import reduce
+from typing import NamedTuple
+
+import numpy as np
+
+from lanestep.core.errors import Location
+from lanestep.core.instruction import Evidence
+from lanestep.core.types import Array
+from lanestep.engine.jit import jit
+from lanestep.engine.layout import OP_BYTES, POISON, REGISTERS_OFFSET, Op, register_bytes
+from lanestep.lanes.trace import CodeAddress, RegisterFile, Registers, Space, Trace
+from lanestep.lanes.values import BOOL
+
+
+@dataclass(frozen=True)
+class Machine:
+    """What the engine needs to know about an instruction set."""
+
+    wave_size: int
+    wave_name: str
+    instruction_alignment: int
+    initial: Sequence[tuple[Registers, int]] = ()  # registers that hold a constant, as their bits
+
+
+class Step(NamedTuple):
+    address: int
+    trace: Trace
+    evidence: Evidence = Evidence.HARDWARE
+    inexact: str = ""  # names the instruction, if its result is not always the chip's
+    unsupported: bool = False  # its trap stands in for a meaning
+
+
+def trap_step(address: int, message: str, *, unsupported: bool = False) -> Step:
+    trace = Trace()
+    trace.trap(message)
+    return Step(address, trace, unsupported=unsupported)
+
+
+class RegisterLayout:
+    """Where a wave keeps its registers. It has room for those that are used, which bounds every handler's reach."""
+
+    def __init__(self, used: Iterable[Registers], wave_size: int) -> None:
+        self.wave_size = wave_size
+        self.counts: dict[RegisterFile, int] = {}
+        for file, first, length in used:
+            self.counts[file] = max(self.counts.get(file, 0), first + length)
+        self._starts: dict[RegisterFile, int] = {}
+        self.size = 0
+        for file, count in self.counts.items():
+            self._starts[file] = self.size
+            self.size += -(-count * self.stride(file) // 64) * 64
+
+    def stride(self, file: RegisterFile) -> int:
+        return register_bytes(file.type, file.uniform, self.wave_size)
+
+    def span(self, registers: Registers) -> slice:
+        start = self._starts[registers.file] + registers.first * self.stride(registers.file)
+        return slice(start, start + registers.length * self.stride(registers.file))
+
+
+class Program:
+    def __init__(
+        self,
+        machine: Machine,
+        steps: Sequence[Step],
+        end_address: int,
+        describe: Callable[[int], tuple[str, Location | None]],
+        foreign: Mapping[int, str] | None = None,
+    ) -> None:
+        """`describe` gives the text and source line at an address. `foreign` names the functions that we lack."""
+        self.foreign = foreign or {}
+        self.spaces = reduce(
+            operator.or_, {access.detail[0] for step in steps for access in step.trace.accesses}, Space(0)
+        )
+        self.machine, self.describe, self.end_address = machine, describe, end_address
+        self._index_at = {step.address: index for index, step in enumerate(steps)}
+        self.steps = [
+            *map(self._checked, steps),
+            trap_step(end_address, "the code ends here, and these lanes have not"),
+        ]
+        used = [operand for step in steps for operand in step.trace.operands if isinstance(operand, Registers)]
+        self.registers = RegisterLayout([*used, *(registers for registers, _ in machine.initial)], machine.wave_size)
+        self.ops = (Op * len(self.steps))()
+        compiler = jit()
+        for index, (op, step) in enumerate(zip(self.ops, self.steps, strict=True)):
+            op.handler = compiler.handler(step.trace, machine.wave_size)
+            op.operands[: len(step.trace.operands)] = [self._linked(operand, index) for operand in step.trace.operands]
+        self.op_offsets = np.full(end_address // machine.instruction_alignment + 1, -1, np.int64)
+        for address, index in self._index_at.items():
+            self.op_offsets[address // machine.instruction_alignment] = index * OP_BYTES
+
+    def _checked(self, step: Step) -> Step:
+        for operand in step.trace.operands:
+            if isinstance(operand, CodeAddress) and operand.address not in self._index_at and step.trace.transfer:
+                step.trace.trap(f"there is no instruction at {operand.address:#x}", step.trace.transfer.lanes)
+        return step
+
+    def _linked(self, operand: int | Registers | CodeAddress, index: int) -> int:
+        if isinstance(operand, Registers):
+            return int(REGISTERS_OFFSET + self.registers.span(operand).start)
+        if isinstance(operand, CodeAddress):
+            return (self._index_at.get(operand.address, index) - index) * OP_BYTES & 0xFFFFFFFF
+        return operand
+
+    def initial_registers(self, byte: int = POISON) -> Array:
+        data = np.full(self.registers.size, byte, np.uint8)
+        for file, count in self.registers.counts.items():
+            if file.type == BOOL and file.uniform and byte:  # a uniform truth is all ones or all zeros
+                data[self.registers.span(Registers(file, 0, count))] = 0xFF
+        for registers, bits in self.machine.initial:
+            size = self.registers.stride(registers.file)
+            data[self.registers.span(registers)] = list(bits.to_bytes(size, "little") * registers.length)
+        return data
+
+    def copy_of_ops(self) -> ctypes.Array[Op]:
+        return type(self.ops).from_buffer_copy(self.ops)

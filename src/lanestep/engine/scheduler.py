@@ -1,0 +1,134 @@
+"""Run blocks, giving their waves turns. Compiled to machine code by `subset.py`."""
+
+from lanestep.engine.divergence import choose_lanes, transfer
+from lanestep.engine.layout import (
+    BARRIERS,
+    POISON,
+    REGION_BYTES,
+    REGION_SHIFT,
+    REGISTERS_OFFSET,
+    Barrier,
+    Op,
+    Region,
+    Status,
+    Wave,
+    Worker,
+)
+from lanestep.engine.primitives import address_of, at, call_handler, copy, fill, lowest_bit
+
+# The most instructions in one turn: a wave that spins must let the wave that it waits for run.
+TURN = 4096
+
+
+def resolve(worker: Worker, wave: Wave, lanes: int, size: int, access: int) -> int:
+    """Turn the addresses in `worker.each` into host pointers, for accesses that have no faster way."""
+    while lanes != 0:
+        lane = lowest_bit(lanes)
+        lanes &= lanes - 1
+        address = worker.each[lane]
+        slot = address >> REGION_SHIFT
+        if slot >= worker.region_count:
+            slot = 0
+        region = at(Region, worker.regions + slot * REGION_BYTES)
+        if region.allows & access == 0 or address < region.low or address > region.high - size or address & size - 1:
+            worker.fault_lane = lane
+            worker.fault_address = address
+            worker.fault_size = size
+            worker.fault_access = access
+            return Status.BAD_ADDRESS
+        worker.pointers[lane] = region.bias + address + (wave.first_thread + lane) * region.stride
+    return Status.RUNNING
+
+
+def reset_barrier(barrier: Barrier) -> None:
+    barrier.waves = 0
+    barrier.threads = 0
+    barrier.votes = 0
+
+
+def start_block(worker: Worker) -> None:
+    block = worker.next_block
+    worker.next_block += 1
+    worker.live_waves = worker.wave_count
+    worker.steps = 0
+    fill(worker.shared, POISON, worker.shared_bytes)
+    for number in range(BARRIERS):
+        reset_barrier(worker.barriers[number])
+    x = block % worker.grid_x
+    y = block // worker.grid_x % worker.grid_y
+    z = block // worker.grid_x // worker.grid_y
+    for index in range(worker.wave_count):
+        wave = at(Wave, worker.waves + index * worker.wave_bytes)
+        copy(address_of(wave) + REGISTERS_OFFSET, worker.register_start, worker.register_bytes)
+        wave.block_x = x
+        wave.block_y = y
+        wave.block_z = z
+        wave.op = worker.program
+        wave.active = wave.all_lanes
+        wave.live = wave.all_lanes
+        wave.clock = 0
+
+
+def open_barrier(worker: Worker, number: int) -> None:
+    """Open it if all have arrived. Waves that have ended are not waited for."""
+    barrier = worker.barriers[number]
+    needed = worker.live_waves
+    if barrier.expected != 0:
+        needed = (barrier.expected + worker.wave_size - 1) // worker.wave_size
+    if barrier.waves == 0 or barrier.waves < needed:
+        return
+    for index in range(worker.wave_count):
+        wave = at(Wave, worker.waves + index * worker.wave_bytes)
+        if wave.barrier == number + 1:
+            wave.barrier = 0
+            wave.barrier_threads = barrier.threads
+            wave.barrier_votes = barrier.votes
+    reset_barrier(barrier)
+
+
+def take_turn(worker: Worker, wave: Wave) -> int:
+    fuel = worker.step_limit - worker.steps
+    if fuel == 0:
+        return Status.STEP_LIMIT
+    if fuel > TURN:
+        fuel = TURN
+    wave.fuel = fuel
+    wave.clock += fuel
+    status: int = Status.RUNNING
+    while status == Status.RUNNING and wave.live != 0 and wave.barrier == 0:
+        status = call_handler(at(Op, wave.op).handler, address_of(wave), wave.op, wave.active, wave.fuel)
+        if status < Status.TRAP:
+            status = transfer(worker, wave, status)
+        if status == Status.RUNNING and wave.live != 0:
+            status = choose_lanes(worker, wave)
+            while worker.arrivals != 0:
+                open_barrier(worker, lowest_bit(worker.arrivals))
+                worker.arrivals &= worker.arrivals - 1
+    wave.clock -= wave.fuel
+    worker.steps += fuel - wave.fuel
+    worker.budget -= fuel - wave.fuel
+    if wave.live == 0:
+        worker.live_waves -= 1
+        for number in range(BARRIERS):
+            open_barrier(worker, number)
+    return status
+
+
+def run_blocks(worker: Worker) -> int:
+    """Until the blocks are done, one faults, or the budget of steps is spent; then it can be called again."""
+    while worker.budget > 0:
+        if worker.live_waves == 0:
+            if worker.next_block == worker.end_block:
+                return Status.DONE
+            start_block(worker)
+        worker.culprit = -1
+        for index in range(worker.wave_count):
+            wave = at(Wave, worker.waves + index * worker.wave_bytes)
+            if wave.live != 0 and wave.barrier == 0:
+                worker.culprit = index
+                status = take_turn(worker, wave)
+                if status != Status.RUNNING and status != Status.PAUSED:
+                    return status
+        if worker.culprit < 0:
+            return Status.DEADLOCK
+    return Status.PAUSED

@@ -1,0 +1,98 @@
+"""The memory of one host thread, which runs one block at a time."""
+
+import ctypes
+import math
+
+import numpy as np
+
+from lanestep.core.launch import Launch
+from lanestep.core.types import Array
+from lanestep.engine.jit import jit
+from lanestep.engine.layout import OP_BYTES, POISON, REGISTERS_OFFSET, Region, Status, Wave, Worker
+from lanestep.engine.memory import CODE_WINDOW, Area
+from lanestep.engine.program import Program
+from lanestep.lanes.trace import Space
+
+# Steps between returns to Python: some milliseconds, which is how long Ctrl-C takes.
+SLICE = 500_000
+
+
+def _aligned(size: int, byte: int = 0) -> Array:
+    block = np.full(size + 64, byte, np.uint8)
+    return block[-block.ctypes.data % 64 :][:size]
+
+
+class BlockRunner:
+    def __init__(self, program: Program, launch: Launch, areas: list[Area], registers: Array) -> None:
+        """`registers` is what every wave's registers hold when its block starts."""
+        self.program, self.launch, self.areas = program, launch, areas
+        self._run_blocks = jit().run_blocks
+        self.ops = program.copy_of_ops()
+        self._registers = registers
+        wave_size = program.machine.wave_size
+        self.state = Worker(
+            resolve=jit().resolve,
+            program=ctypes.addressof(self.ops),
+            op_offsets=program.op_offsets.ctypes.data,
+            code_base=CODE_WINDOW,
+            code_bytes=program.end_address,
+            code_shift=program.machine.instruction_alignment.bit_length() - 1,
+            wave_bytes=REGISTERS_OFFSET + registers.nbytes,
+            wave_count=math.ceil(launch.block_threads / wave_size),
+            wave_size=wave_size,
+            register_start=registers.ctypes.data,
+            register_bytes=registers.nbytes,
+            grid_x=launch.grid[0],
+            grid_y=launch.grid[1],
+            step_limit=launch.step_limit,
+        )
+        self._map_memory()
+        self._make_waves()
+
+    def _map_memory(self) -> None:
+        self._regions = (Region * (max((area.slot for area in self.areas), default=0) + 1))()
+        self._private = []
+        for area in self.areas:
+            host, stride = area.host, -(-area.size // 16) * 16 if area.space == Space.LOCAL else 0
+            if area.space in (Space.SHARED, Space.LOCAL):
+                self._private.append(_aligned(stride * self.launch.block_threads or area.size, POISON))
+                host = self._private[-1].ctypes.data
+            if area.space == Space.SHARED:
+                self.state.shared, self.state.shared_bytes = host, area.size
+            self._regions[area.slot] = area.region(host, stride)
+        self.state.regions, self.state.region_count = ctypes.addressof(self._regions), len(self._regions)
+
+    def _make_waves(self) -> None:
+        state, (x_size, y_size, _) = self.state, self.launch.block
+        self._wave_memory = _aligned(state.wave_bytes * state.wave_count).reshape(state.wave_count, -1)
+        state.waves = self._wave_memory.ctypes.data
+        self.waves = [Wave.from_buffer(row.data) for row in self._wave_memory]
+        threads = np.arange(state.wave_count * state.wave_size).reshape(state.wave_count, -1)
+        indices = np.stack([threads % x_size, threads // x_size % y_size, threads // (x_size * y_size)], axis=1)
+        for index, wave in enumerate(self.waves):
+            wave.worker, wave.index, wave.first_thread = ctypes.addressof(state), index, index * state.wave_size
+            wave.all_lanes = (1 << min(state.wave_size, self.launch.block_threads - wave.first_thread)) - 1
+            np.frombuffer(wave.thread_index, np.uint32).reshape(3, -1)[:, : state.wave_size] = indices[index]
+
+    def registers_of(self, wave: int) -> Array:
+        registers: Array = self._wave_memory[wave, REGISTERS_OFFSET:]
+        return registers
+
+    def assign(self, blocks: range) -> None:
+        self.state.next_block, self.state.end_block = blocks.start, blocks.stop
+
+    def advance(self) -> Status:
+        """Run for one slice, without holding Python's lock."""
+        self.state.budget = SLICE
+        return Status(self._run_blocks(ctypes.addressof(self.state)))
+
+    @property
+    def block(self) -> int:
+        return int(self.state.next_block) - 1
+
+    def index_of(self, op: int) -> int:
+        return int(op - self.state.program) // OP_BYTES
+
+    def counts(self) -> Array:
+        """For each instruction, how many waves reached it and how many lanes ran it."""
+        return np.frombuffer(bytes(self.ops), np.int64).reshape(len(self.ops), -1)[:, 1:3]

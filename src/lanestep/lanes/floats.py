@@ -1,0 +1,201 @@
+"""Exact floating point in every rounding mode, built from the host's round-to-nearest alone.
+
+NaN results are whatever the host makes; each vendor's meanings replace them by its own.
+"""
+
+import math
+from enum import Enum
+from typing import NamedTuple
+
+from lanestep.lanes.functions import clamp, intrinsic, maximum
+from lanestep.lanes.values import F32, F64, I64, U32, U64, Type, Value, const, select
+
+
+class Rounding(Enum):
+    """The values name the operation that rounds to a whole number."""
+
+    NEAREST = "roundeven"
+    DOWN = "floor"
+    UP = "ceil"
+    ZERO = "trunc"
+
+
+class Format(NamedTuple):
+    exponent_bits: int
+    fraction_bits: int
+
+    @property
+    def bits(self) -> int:
+        return 1 + self.exponent_bits + self.fraction_bits
+
+    @property
+    def bias(self) -> int:
+        return (1 << self.exponent_bits - 1) - 1
+
+    @property
+    def smallest_normal(self) -> float:
+        return 2.0 ** (1 - self.bias)
+
+    @property
+    def largest(self) -> float:
+        return (2 - 2.0**-self.fraction_bits) * 2.0**self.bias
+
+
+HALF, BFLOAT, SINGLE, DOUBLE = Format(5, 10), Format(8, 7), Format(8, 23), Format(11, 52)
+
+
+def format_of(x: Value) -> Format:
+    return SINGLE if x.type == F32 else DOUBLE
+
+
+def bits_of(x: Value) -> Value:
+    return x.view(Type("u", x.type.bits))
+
+
+def is_nan(x: Value) -> Value:
+    return ~(x == x)
+
+
+def is_finite(x: Value) -> Value:
+    return abs(x) < math.inf
+
+
+def is_negative(x: Value) -> Value:
+    """By the sign bit, so that -0 counts."""
+    return x.view(Type("i", x.type.bits)) < 0
+
+
+def with_sign_of(x: Value, sign: Value) -> Value:
+    return intrinsic("copysign", x, sign)
+
+
+def flush(x: Value, format: Format | None = None) -> Value:
+    """Zero, with its sign, for what is subnormal in `format`."""
+    tiny = abs(x) < (format or format_of(x)).smallest_normal
+    return select(tiny, bits_of(x) & 1 << x.type.bits - 1, bits_of(x)).view(x.type)
+
+
+def round_whole(x: Value, mode: Rounding) -> Value:
+    return intrinsic(mode.value, x)
+
+
+def leading_power(x: Value) -> Value:
+    """The power of two of a normal number's first bit; zero for a subnormal one."""
+    format = format_of(x)
+    return (bits_of(x) & (1 << format.exponent_bits) - 1 << format.fraction_bits).view(x.type)
+
+
+def round_to(x: Value, format: Format, mode: Rounding) -> Value:
+    """The F32 that equals `x` rounded to a format no wider than single."""
+    if mode == Rounding.NEAREST and format == SINGLE:
+        return x.to(F32)
+    x = x.to(F64)
+    quantum = clamp(leading_power(x), format.smallest_normal, 2.0**200) * 2.0**-format.fraction_bits
+    rounded = round_whole(x / quantum, mode) * quantum
+    stays_finite = {Rounding.DOWN: x > 0, Rounding.UP: x < 0, Rounding.ZERO: x == x}.get(mode)
+    limit = const(math.inf, F64)
+    if stays_finite is not None:
+        limit = select(stays_finite & is_finite(x), format.largest, limit)
+    return select(abs(rounded) > format.largest, with_sign_of(limit, x), rounded).to(F32)
+
+
+def unpack(bits: Value, format: Format) -> Value:
+    """The F32 for a narrow float in the low bits of a word."""
+    sign = (bits << 32 - format.bits) & 0x80000000
+    body = bits.field(0, format.bits - 1) << 23 - format.fraction_bits
+    if format.exponent_bits < 8:
+        special = body >= (1 << format.exponent_bits) - 1 << 23
+        body = select(special, body | 0x7F800000, bits_of(body.view(F32) * 2.0 ** (127 - format.bias)))
+    return (sign | body).view(F32)
+
+
+def pack(x: Value, format: Format) -> Value:
+    """The bits of an F32 that a narrow format holds exactly."""
+    body = bits_of(abs(x) * 2.0 ** (format.bias - 127) if format.exponent_bits < 8 else x)
+    return body.field(23 - format.fraction_bits, format.bits - 1) | (bits_of(x) >> 31) << format.bits - 1
+
+
+def _two_sum(a: Value, b: Value) -> tuple[Value, Value]:
+    """The rounded sum, and exactly what it lacks."""
+    total = a + b
+    b_part = total - a
+    return total, (a - (total - b_part)) + (b - b_part)
+
+
+def _sum_to_odd(a: Value, b: Value) -> Value:
+    """An inexact sum gets an odd last bit, so that rounding it again to a narrower format is still right."""
+    total, error = _two_sum(a, b)
+    inexact = error != 0
+    toward_zero = bits_of(total) - (inexact & (is_negative(error) ^ is_negative(total))).to(U64)
+    return (toward_zero | inexact.to(U64)).view(F64)
+
+
+def narrow_fma(a: Value, b: Value, c: Value, format: Format, mode: Rounding) -> Value:
+    """a * b + c of F32 values, rounded once to `format`."""
+    if format == SINGLE and mode == Rounding.NEAREST:
+        return intrinsic("fma", a, b, c)
+    product, addend = a.to(F64) * b.to(F64), c.to(F64)
+    # Negating twice gives an exact zero the sign that rounding down asks for.
+    total = -_sum_to_odd(-product, -addend) if mode == Rounding.DOWN else _sum_to_odd(product, addend)
+    return round_to(total, format, mode)
+
+
+def _power_of_two(exponent: Value) -> Value:
+    return ((clamp(exponent, -1022, 1023) + 1023) << 52).view(F64)
+
+
+def _split(x: Value) -> tuple[Value, Value]:
+    """A mantissa from 1 to 2, and its exponent. Zero has a very low exponent."""
+    tiny = abs(x) < DOUBLE.smallest_normal
+    normal = select(tiny, x * 2.0**64, x)
+    exponent = bits_of(normal).field(52, 11).view(I64) - select(tiny, const(1023 + 64, I64), 1023)
+    mantissa = (bits_of(normal) & ~(0x7FF << 52) | 1023 << 52).view(F64)
+    return select(x == 0, x, mantissa), select(x == 0, -10_000, exponent)
+
+
+def _fma_error(a: Value, b: Value, c: Value, rounded: Value) -> Value:
+    """A number with the sign of a * b + c - rounded. All is scaled near 1 first, where no step can underflow."""
+    (a, a_exponent), (b, b_exponent), (c, c_exponent), (rounded, exponent) = map(_split, (a, b, c, rounded))
+    top = maximum(a_exponent + b_exponent, c_exponent)
+    a = a * _power_of_two(maximum(a_exponent + b_exponent - top, -300))
+    c = c * _power_of_two(maximum(c_exponent - top, -300))
+    rounded = rounded * _power_of_two(exponent - top)
+    # The error of a fused multiply-add, after Boldo and Muller.
+    scaled, product = intrinsic("fma", a, b, c), a * b
+    addend, low_error = _two_sum(c, intrinsic("fma", a, b, -product))
+    total, high_error = _two_sum(product, addend)
+    return select(scaled == rounded, ((total - scaled) + high_error) + low_error, scaled - rounded)
+
+
+def double_fma(a: Value, b: Value, c: Value, mode: Rounding) -> Value:
+    if mode == Rounding.DOWN:
+        return -double_fma(-a, b, -c, Rounding.UP)
+    nearest = intrinsic("fma", a, b, c)
+    if mode == Rounding.NEAREST:
+        return nearest
+    error = select(is_finite(nearest), _fma_error(a, b, c, nearest), -nearest)
+    inexact = is_finite(a) & is_finite(b) & is_finite(c) & (error != 0)
+    inward = is_negative(error) ^ is_negative(nearest)
+    moves = inexact & (inward if mode == Rounding.ZERO else error > 0)
+    return (bits_of(nearest) + select(moves, select(inward, const(-1, U64), 1), 0)).view(F64)
+
+
+def to_integer(x: Value, type: Type, mode: Rounding) -> Value:
+    """Saturates, and gives zero for NaN. The result has at least 32 bits."""
+    wide = Type(type.kind, max(type.bits, 32))
+    whole = round_whole(x, mode)
+    below, above = whole < float(type.lowest), whole >= float(type.highest + 1)
+    inside = Value("convert", wide, (select(below | above | is_nan(x), 0.0, whole),))
+    return select(below, type.lowest, select(above, type.highest, inside))
+
+
+def from_integer(number: Value, format: Format, mode: Rounding) -> Value:
+    """F64 for a double, else F32."""
+    if mode == Rounding.NEAREST and format in (SINGLE, DOUBLE):
+        return number.to(F32 if format == SINGLE else F64)
+    if number.type.bits < 64:
+        return number.to(F64) if format == DOUBLE else round_to(number.to(F64), format, mode)
+    high, low = (number >> 32).to(Type(number.type.kind, 32)).to(F64), number.to(U32).to(F64)
+    if format == DOUBLE:
+        return select(number == 0, 0.0, double_fma(high, const(2.0**32, F64), low, mode))
+    return round_to(_sum_to_odd(high * 2.0**32, low), format, mode)

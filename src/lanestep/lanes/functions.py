@@ -1,0 +1,115 @@
+"""The functions of the lane language: on bits, on floats, across lanes, and loops."""
+
+from collections.abc import Callable, Sequence
+
+from lanestep.lanes.values import BOOL, U32, U64, Like, Type, Value, const, select
+
+
+def intrinsic(name: str, *args: Value) -> Value:
+    """An operation that LLVM has under this name, on arguments of the result's type."""
+    return Value("intrinsic", args[0].type, tuple(map(args[0].like, args)), name)
+
+
+def minimum(a: Value, b: Like) -> Value:
+    return select(a < b, a, b)
+
+
+def maximum(a: Value, b: Like) -> Value:
+    return select(a > b, a, b)
+
+
+def clamp(value: Value, low: Like, high: Like) -> Value:
+    """A NaN gives `low`."""
+    return minimum(maximum(value, low), high)
+
+
+def count_ones(value: Value) -> Value:
+    return intrinsic("ctpop", value)
+
+
+def leading_zeros(value: Value) -> Value:
+    return intrinsic("ctlz", value)
+
+
+def trailing_zeros(value: Value) -> Value:
+    return intrinsic("cttz", value)
+
+
+def reverse_bits(value: Value) -> Value:
+    return intrinsic("bitreverse", value)
+
+
+def join(low: Value, high: Value) -> Value:
+    """Two words as 64 bits."""
+    if low.op == high.op == "const":
+        return const(low.detail | high.detail << 32, U64)
+    return Value("join", U64, (low.view(U32), high.view(U32)))
+
+
+def halves(value: Value) -> tuple[Value, Value]:
+    """The low and the high word of 64 bits."""
+    value = value.view(U64)
+    if value.op == "const":
+        return const(value.detail, U32), const(value.detail >> 32, U32)
+    return (value.args[0], value.args[1]) if value.op == "join" else (value.to(U32), (value >> 32).to(U32))
+
+
+LANE = Value("lane", U32, uniform=False)
+ACTIVE = Value("active", BOOL, uniform=False)  # the lanes that run this instruction, after its guard
+PRESENT = Value("present", BOOL, uniform=False)  # the same, before its guard
+
+
+def wave_property(name: str) -> Value:
+    """A field of the engine's `Wave`."""
+    return Value("wave", U64, (), name, uniform=True)
+
+
+def thread_index(axis: int) -> Value:
+    return Value("thread", U32, (), axis, uniform=False)
+
+
+def ballot(condition: Value) -> Value:
+    """A bit for each lane, active or not."""
+    return Value("ballot", U64, (condition,), uniform=True)
+
+
+def lanes_of(mask: Value) -> Value:
+    """True in the lanes whose bit is set in a uniform mask."""
+    return Value("lanes_of", BOOL, (mask.to(U64),), uniform=False)
+
+
+def any_active(condition: Value) -> Value:
+    return ballot(condition & ACTIVE) != 0
+
+
+def table(values: Sequence[Value]) -> Value:
+    """The lanes of several values laid end to end, for `pick`."""
+    return Value("table", values[0].type, tuple(map(values[0].like, values)), uniform=False)
+
+
+def pick(source: Value, index: Value) -> Value:
+    """For each lane, the entry `index` of a table, or that lane of a value. Past the end it gives the last."""
+    source = source if source.op == "table" else table([source])
+    return Value("pick", source.type, (source, index.to(U32)), uniform=index.uniform)
+
+
+def first_active(value: Value) -> Value:
+    return value if value.uniform else pick(value, trailing_zeros(ballot(ACTIVE)))
+
+
+def variable(type: Type, uniform: bool) -> Value:
+    """A value that a loop or an atomic update binds."""
+    value = Value("variable", type, uniform=uniform)
+    value.loose = frozenset([value])
+    return value
+
+
+def fold(
+    count: int, starts: Sequence[Value], step: Callable[..., Sequence[Value]], uniform: bool = False
+) -> list[Value]:
+    """`state = step(k, *state)` for k below `count`, as a loop in the handler, which keeps big meanings small."""
+    variables = (variable(U32, True), *(variable(start.type, uniform) for start in starts))
+    results = tuple(start.like(result) for start, result in zip(starts, step(*variables), strict=True))
+    loop = Value("fold", U32, (*variables, *starts, *results), count, uniform)
+    loop.loose -= frozenset(variables)
+    return [Value("item", start.type, (loop,), index) for index, start in enumerate(starts)]

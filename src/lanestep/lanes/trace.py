@@ -1,0 +1,187 @@
+"""What one instruction does: the registers it reads and writes, its memory accesses, and where its lanes go next.
+
+Register numbers and immediates are not part of the graph but of `operands`, so that all instructions of one
+form have the same `signature` and share a handler.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from enum import IntEnum, IntFlag
+from typing import NamedTuple
+
+from lanestep.core.errors import UnsupportedError
+from lanestep.lanes.functions import ACTIVE, ballot, variable
+from lanestep.lanes.values import TRUE, U32, U64, Type, Value, const
+
+
+@dataclass(frozen=True)
+class RegisterFile:
+    name: str
+    count: int
+    type: Type
+    uniform: bool
+
+
+class Registers(NamedTuple):
+    """Consecutive registers."""
+
+    file: RegisterFile
+    first: int
+    length: int = 1
+
+
+class CodeAddress(NamedTuple):
+    address: int
+
+
+class Space(IntFlag):
+    GLOBAL = 1
+    SHARED = 2
+    LOCAL = 4
+    CONSTANT = 8
+    GENERIC = GLOBAL | SHARED | LOCAL
+
+
+class Address(NamedTuple):
+    """`high:low + offset`. The halves stay apart because `high` is nearly always the same in all lanes."""
+
+    space: Space
+    low: Value
+    high: Value
+    offset: Value = const(0, U64)
+
+
+class Flow(IntEnum):
+    """What the lanes of a `Transfer` do."""
+
+    BRANCH = 1
+    JUMP = 2
+    EXIT = 3
+    YIELD = 4
+    REJOIN = 5
+    MEET = 6
+    BARRIER = 7
+    TRAP = 8
+
+
+class Write(NamedTuple):
+    target: Value  # the "register" node that is written
+    value: Value
+
+
+class Transfer(NamedTuple):
+    flow: Flow
+    lanes: Value
+    arguments: tuple[Value, ...] = ()  # uniform
+    each: Value | None = None  # a number for each lane
+
+
+@dataclass
+class Trace:
+    guard: Value = TRUE
+    operands: list[int | Registers | CodeAddress] = field(default_factory=list)
+    reads: list[Registers] = field(default_factory=list)
+    written: list[Registers] = field(default_factory=list)
+    accesses: list[Value] = field(default_factory=list)
+    writes: list[Write] = field(default_factory=list)
+    transfer: Transfer | None = None
+    fence: bool = False  # orders its memory accesses for other blocks
+    trap_message: str = ""
+
+    def _operand(self, operand: int | Registers | CodeAddress) -> Value:
+        self.operands.append(operand)
+        return Value("operand", U32, (), len(self.operands) - 1, uniform=True)
+
+    def immediate(self, number: int) -> Value:
+        return self._operand(number & 0xFFFFFFFF)
+
+    def _registers(self, registers: Registers) -> list[Value]:
+        file, first, length = registers
+        if not 0 <= first <= file.count - length:
+            raise UnsupportedError(
+                f"it needs {file.name}{first + length - 1}, and the last is {file.name}{file.count - 1}"
+            )
+        place = self._operand(registers)
+        return [Value("register", file.type, (place,), index, file.uniform) for index in range(length)]
+
+    def read(self, registers: Registers) -> list[Value]:
+        """Values from before the instruction: all writes come last."""
+        self.reads.append(registers)
+        return self._registers(registers)
+
+    def write(self, registers: Registers, values: Sequence[Value]) -> None:
+        self.written.append(registers)
+        for target, value in zip(self._registers(registers), values, strict=True):
+            if target.uniform and not value.uniform:
+                raise UnsupportedError(f"it puts a value that differs between lanes into {registers.file.name}")
+            self.writes.append(Write(target, value.view(target.type)))
+
+    def _access(self, op: str, type: Type, address: Address, count: int, *rest: Value, uniform: bool = False) -> Value:
+        args = (address.low.view(U32), address.high.view(U32), address.offset.to(U64), *rest)
+        self.accesses.append(Value(op, type, args, (address.space, count), uniform))
+        return self.accesses[-1]
+
+    def load(self, address: Address, type: Type, count: int = 1, where: Value = TRUE) -> list[Value]:
+        """`count` consecutive items, aligned as a whole. Lanes outside `where` touch nothing and get zeros."""
+        uniform = address.low.uniform and address.high.uniform and where is TRUE and Space.LOCAL not in address.space
+        access = self._access("load", type, address, count, where, uniform=uniform)
+        return [Value("item", type, (access,), index) for index in range(count)]
+
+    def store(self, address: Address, values: Sequence[Value], where: Value = TRUE) -> None:
+        self._access("store", values[0].type, address, len(values), where, *map(values[0].like, values))
+
+    def atomic(self, address: Address, update: Callable[..., Value], *operands: Value) -> Value:
+        """Lane after lane, replace the item `old` by `update(old, *operands)`. Returns the old items."""
+        type = operands[0].type
+        variables = [variable(type, True), *(variable(operand.type, True) for operand in operands)]
+        access = self._access("atomic", type, address, 1, TRUE, update(*variables).view(type), *variables, *operands)
+        access.loose -= frozenset(variables)
+        return Value("item", type, (access,), 0)
+
+    def branch(self, address: int, where: Value = TRUE) -> None:
+        self.transfer = Transfer(Flow.BRANCH, where, (self._operand(CodeAddress(address)),))
+
+    def jump(self, addresses: Value, where: Value = TRUE) -> None:
+        self.transfer = Transfer(Flow.JUMP, where, each=addresses.to(U64))
+
+    def exit(self, where: Value = TRUE) -> None:
+        self.transfer = Transfer(Flow.EXIT, where)
+
+    def give_way(self, where: Value = TRUE) -> None:
+        """Let the wave's other lanes run. Until these lanes run again, no `rejoin` waits for them."""
+        self.transfer = Transfer(Flow.YIELD, where)
+
+    def rejoin(self, members: Registers, where: Value = TRUE) -> None:
+        """Wait for the lanes in a 64-bit mask register, and take them out of it."""
+        self.transfer = Transfer(Flow.REJOIN, where, self.read(members)[0].args)
+
+    def meet(self, members: Value, where: Value = TRUE, same_place: bool = False) -> None:
+        """Wait until all lanes in `members` wait for the same members; with `same_place`, at this instruction."""
+        self.transfer = Transfer(Flow.MEET, where, (const(same_place, U32),), members.to(U64))
+
+    def barrier(self, number: Value, threads: Value, wait: bool = True, vote: Value = TRUE) -> None:
+        """Arrive at one of the block's barriers, which opens for `threads` threads, or for all if that is zero."""
+        self.transfer = Transfer(Flow.BARRIER, TRUE, (number, threads, const(wait, U32), ballot(vote & ACTIVE)))
+
+    def trap(self, message: str, where: Value = TRUE) -> None:
+        self.transfer = Transfer(Flow.TRAP, where)
+        self.trap_message = message
+
+    def signature(self) -> tuple[object, ...]:
+        """Equal for traces that differ in `operands` alone."""
+        numbers: dict[int, int] = {}
+        rows: list[object] = []
+
+        def number(value: Value) -> int:
+            if id(value) not in numbers:
+                args = tuple([number(arg) for arg in value.args])
+                numbers[id(value)] = len(rows)
+                rows.append((value.op, value.type.kind, value.type.bits, value.uniform, value.detail, args))
+            return numbers[id(value)]
+
+        roots: list[object] = [self.fence, number(self.guard), *map(number, self.accesses)]
+        roots += [(number(target), number(value)) for target, value in self.writes]
+        if self.transfer:
+            flow, lanes, arguments, each = self.transfer
+            roots.append((flow.name, number(lanes), tuple(map(number, arguments)), each is None or number(each)))
+        return (*rows, *roots)

@@ -1,0 +1,1 @@
+"""The vendor-neutral part of assembly source: expressions, macros, kernel signatures, default launches."""

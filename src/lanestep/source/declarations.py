@@ -1,0 +1,110 @@
+"""Typed declarations: `f32* a` in a signature, `f32 tile[16, 16]` in a directive."""
+
+import math
+import re
+from typing import NamedTuple
+
+from lanestep.core.arguments import POINTER_BYTES, Parameter
+from lanestep.core.errors import ParseError, did_you_mean, quoted
+from lanestep.core.types import TYPES, ScalarType
+from lanestep.source.expressions import MAX_ELEMENTS, NAME, split_top_level
+from lanestep.source.lines import Line
+
+_DECLARATION = re.compile(
+    rf"(?P<type>\w+)\s*(?P<star>\*|\s)\s*(?P<name>{NAME})\s*(?:\[(?P<shape>[^=]*?)\])?"
+    r"(?:\s+(?P<keyword>at|align)\s+(?P<place>[^=]+?))?\s*(?:=\s*(?P<value>.+))?",
+    re.ASCII | re.IGNORECASE,
+)
+_C_TYPES = {
+    "float": "f32", "double": "f64", "half": "f16", "int": "i32", "unsigned": "u32", "uint": "u32", "long": "i64",
+    "short": "i16", "char": "i8", "void": "u8", "s8": "i8", "s16": "i16", "s32": "i32", "s64": "i64",
+}  # fmt: skip
+
+
+class Declaration(NamedTuple):
+    type: ScalarType
+    pointer: bool
+    name: str
+    shape: tuple[int, ...]
+    offset: int | None  # `at N`
+    alignment: int | None  # `align N`
+    value: str | None
+
+    @property
+    def size(self) -> int:
+        return POINTER_BYTES if self.pointer else self.type.size * math.prod(self.shape)
+
+    def place_after(self, end: int, usual_alignment: int) -> int:
+        if self.offset is not None and self.offset < end:
+            raise ParseError(
+                f"{self.name} at {self.offset:#x} overlaps what comes before it, up to {end:#x}", near=self.name
+            )
+        return aligned(end, self.alignment or usual_alignment) if self.offset is None else self.offset
+
+
+def aligned(offset: int, alignment: int) -> int:
+    return -(-offset // alignment) * alignment
+
+
+def scalar_type(name: str) -> ScalarType:
+    if name.lower() not in TYPES:
+        hint = f"; did you mean {_C_TYPES[name]}?" if name in _C_TYPES else did_you_mean(name, TYPES)
+        raise ParseError(f"unknown type {quoted(name)}{hint or '; the types are ' + ' '.join(TYPES)}", near=name)
+    return TYPES[name.lower()]
+
+
+def checked_shape(sizes: list[int]) -> tuple[int, ...]:
+    if not 1 <= len(sizes) <= 3 or math.prod(sizes) > MAX_ELEMENTS:
+        raise ParseError(f"an array has one to three dimensions, and at most {MAX_ELEMENTS:,} elements")
+    return tuple(sizes)
+
+
+def parse_declaration(line: Line, text: str, example: str) -> Declaration:
+    match = _DECLARATION.fullmatch(text)
+    if not match:
+        raise ParseError(f"expected a type and a name, as in '{example}', but found {quoted(text)}", near=text)
+    shape: tuple[int, ...] = ()
+    if match["shape"] is not None:
+        sizes = split_top_level(re.sub(r"\]\s*\[", ",", match["shape"]))
+        shape = checked_shape([line.integer(size, "an array's size", 0, MAX_ELEMENTS) for size in sizes])
+    keyword = (match["keyword"] or "").lower()
+    offset = line.integer(match["place"], "an offset", 0, 1 << 20) if keyword == "at" else None
+    alignment = line.integer(match["place"], "an alignment", 1, 1024) if keyword == "align" else None
+    if alignment and alignment.bit_count() > 1:
+        raise ParseError(f"an alignment is a power of two, and {alignment} is none", near=match["place"])
+    return Declaration(
+        scalar_type(match["type"]), match["star"] == "*", match["name"], shape, offset, alignment, match["value"]
+    )
+
+
+def parse_signature(line: Line, text: str) -> tuple[str, list[Parameter]]:
+    """`name(type name, ...)`. Parameters are laid out as a C compiler does."""
+    match = re.fullmatch(rf"({NAME})\s*(?:\((.*)\))?", text, re.ASCII)
+    if not match:
+        raise ParseError("expected .kernel NAME(TYPE NAME, ...), as in .kernel scale(f32* x, i32 n)")
+    parameters: dict[str, Parameter] = {}
+    end = 0
+    for item in split_top_level(match[2] or ""):
+        found = parse_declaration(line, item, "f32* x")
+        if found.name in parameters:
+            raise ParseError(f"two parameters are named {found.name}", near=item)
+        if found.value or (found.pointer and found.shape) or not found.size:
+            raise ParseError("a parameter is a number, a pointer or an array of numbers, and has no default", near=item)
+        offset = found.place_after(end, POINTER_BYTES if found.pointer else found.type.size)
+        known = found.pointer or not (found.shape or found.type.is_bits)
+        parameters[found.name] = Parameter(found.name, offset, found.size, found.type if known else None, found.pointer)
+        end = offset + found.size
+    return match[1], list(parameters.values())
+
+
+def spell_signature(name: str, parameters: tuple[Parameter, ...]) -> str:
+    """The inverse of `parse_signature`."""
+    items, end = [], 0
+    for parameter in parameters:
+        unit, text = parameter.size, str(parameter)
+        if parameter.type is None:
+            unit = math.gcd(parameter.size, parameter.offset, 8)
+            text = f"b{8 * unit} {parameter.name}" + f"[{parameter.size // unit}]" * (parameter.size > unit)
+        items.append(text + f" at {parameter.offset:#x}" * (parameter.offset != aligned(end, unit)))
+        end = parameter.offset + parameter.size
+    return f"{name}({', '.join(items)})"

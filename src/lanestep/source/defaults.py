@@ -1,0 +1,69 @@
+"""Read a kernel's default launch: .launch, .arg and .expect. The formulas are evaluated only when it runs."""
+
+import re
+from collections.abc import Sequence
+
+from lanestep.core.arguments import Parameter
+from lanestep.core.errors import ParseError, did_you_mean, quoted
+from lanestep.core.launch import DefaultArgument, DefaultLaunch, Expectation, Formula
+from lanestep.source.expressions import NAME, evaluate_number, parse, split_top_level
+from lanestep.source.lines import Line
+
+DIRECTIVES = (".launch", ".arg", ".expect")
+_OPTIONS = ("grid", "block", "shared")
+
+
+def _formula(line: Line, text: str) -> Formula:
+    parse(text)
+    return line.formula(text)
+
+
+def _parameter(name: str, parameters: Sequence[Parameter]) -> Parameter:
+    by_name = {parameter.name: parameter for parameter in parameters}
+    if name not in by_name:
+        raise ParseError(f"this kernel has no parameter {quoted(name)}{did_you_mean(name, by_name)}", near=name)
+    if by_name[name].type is None:
+        raise ParseError(f"{name} needs a type such as u32 in the .kernel line", near=name)
+    return by_name[name]
+
+
+def _launch(line: Line, text: str, defaults: DefaultLaunch) -> None:
+    for item in split_top_level(text) or [""]:
+        key, _, value = (part.strip() for part in item.partition("="))
+        if key.lower() not in _OPTIONS or not value or key.lower() in defaults.options:
+            raise ParseError(
+                "expected grid, block and shared, once each, as in .launch grid=[4, 4], block=128", near=item
+            )
+        defaults.options[key.lower()] = _formula(line, value)
+
+
+def _argument(line: Line, text: str, defaults: DefaultLaunch, parameters: Sequence[Parameter]) -> None:
+    match = re.fullmatch(rf"({NAME})\s*(?:\[([^=]+)\])?\s*(?:=\s*(.+))?", text)
+    if not match:
+        raise ParseError("expected .arg NAME = VALUE, or .arg NAME[SIZE] = FORMULA")
+    name, shape, value = match.groups()
+    if _parameter(name, parameters).pointer != bool(shape) or not (shape or value):
+        wanted = f"{name}[SIZE]" if _parameter(name, parameters).pointer else f"{name} = VALUE"
+        raise ParseError(f"for this parameter, write .arg {wanted}", near=name)
+    if name in defaults.arguments:
+        raise ParseError(f"{name} has two .arg lines", near=name)
+    sizes = tuple(_formula(line, size) for size in split_top_level(shape or ""))
+    defaults.arguments[name] = DefaultArgument(sizes, _formula(line, value) if value else None)
+
+
+def _expectation(line: Line, text: str, defaults: DefaultLaunch, parameters: Sequence[Parameter]) -> None:
+    match = re.fullmatch(rf"({NAME})\s*=\s*(.+?)(?: within (.+))?", text, re.IGNORECASE)
+    if not match or not _parameter(match[1], parameters).pointer:
+        raise ParseError("expected .expect ARRAY = FORMULA, or .expect ARRAY = FORMULA within TOLERANCE")
+    tolerance = evaluate_number(match[3], line.constant) if match[3] else 0
+    if not 0 <= tolerance < float("inf"):
+        raise ParseError("a tolerance is finite and not negative", near=match[3])
+    defaults.expectations.append(Expectation(match[1], _formula(line, match[2]), tolerance))
+
+
+def read_default(line: Line, defaults: DefaultLaunch, parameters: Sequence[Parameter]) -> None:
+    name, text = line.directive
+    if name == ".launch":
+        _launch(line, text, defaults)
+    else:
+        (_argument if name == ".arg" else _expectation)(line, text, defaults, parameters)

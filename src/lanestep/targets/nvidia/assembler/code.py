@@ -1,0 +1,174 @@
+"""Encode a kernel's instructions, adding what was left out: descriptors, control codes, and NOPs to wait with."""
+
+import itertools
+import re
+from dataclasses import dataclass
+
+from lanestep.core.errors import DecodeError, ParseError
+from lanestep.source.lines import Line
+from lanestep.targets.nvidia.assembler.registers import Named
+from lanestep.targets.nvidia.assembler.scope import KernelScope
+from lanestep.targets.nvidia.encoding import control
+from lanestep.targets.nvidia.encoding.codec import SassInstruction, encode_statement, split_parts
+from lanestep.targets.nvidia.encoding.forms import WORD_BYTES
+from lanestep.targets.nvidia.encoding.operands import Operand
+from lanestep.targets.nvidia.encoding.syntax import Statement, parse_statement
+from lanestep.targets.nvidia.encoding.table import Table
+from lanestep.targets.nvidia.hazards.search import Code, find_hazards
+from lanestep.targets.nvidia.hazards.timing import ample_gap, safest_control
+from lanestep.targets.nvidia.hazards.usage import JUMPS, direct_target
+
+DESCRIPTOR = "__descriptor"
+_SILENT_WORK = ("FENCE", "MEMBAR", "USETMAXREG", "USETSHMSZ", "SYNCS")
+_GLOBAL_ACCESSES = ("LDG", "STG", "LD", "ST", "ATOM", "ATOMG", "REDG", "LDGSTS")
+# A global access whose last bracket has no desc[...] before it.
+_WITHOUT_DESCRIPTOR = re.compile(rf"\b({'|'.join(_GLOBAL_ACCESSES)})\.(?!.*\bdesc\s*\[)(?!\S*CAS)", re.IGNORECASE)
+
+
+@dataclass
+class Entry:
+    line: Line
+    written_index: int  # its place among the instructions as written, which numeric targets count by
+    word: int = 0
+    instruction: SassInstruction | None = None
+    automatic: bool = True
+    movable: bool = False  # holds an address, so it is encoded again when the code moves
+    added: bool = False
+
+
+def may_need_descriptor(line: Line) -> bool:
+    return bool(_WITHOUT_DESCRIPTOR.search(line.text))
+
+
+class CodeBuilder:
+    def __init__(self, table: Table, scope: KernelScope, lines: list[Line], labels: dict[str, int]) -> None:
+        """`labels` gives the index of the line that each stands before."""
+        self.table, self.scope, self.labels = table, scope, labels
+        self.entries = [Entry(line, index) for index, line in enumerate(lines)]
+        self.written_count = len(lines)
+        self.addresses: dict[int, int] = {}
+        self.uses_descriptor = self.takes_addresses = False
+
+    def with_descriptor(self, statement: Statement, automatic: bool) -> Statement:
+        """Let `[pointer]` stand for `desc[UR][pointer.64]`, as the compiler writes it."""
+        descriptor: Named | None = self.scope.registers.get(DESCRIPTOR)
+        index = max((at for at, operand in enumerate(statement.operands) if "[" in operand.kind), default=None)
+        if index is None or statement.mnemonic not in _GLOBAL_ACCESSES or statement.operands[index].term("R") is None:
+            return statement
+        kind, values, marks = statement.operands[index]
+        modifiers = {modifier.upper() for modifier in statement.modifiers}
+        is_vendors = not automatic and not marks and re.match(r"\[\s*R(\d|Z)", statement.sources[index], re.IGNORECASE)
+        if marks not in ((), (":64",)) or "E" not in modifiers:
+            return statement
+        if kind.startswith("desc") or kind.startswith("[R+UR"):
+            operand = Operand(kind, values, (":64",))
+        elif modifiers & {"CAS", "CAST"}:  # these have no form with a descriptor
+            operand = Operand(kind, values)
+        elif descriptor is None or is_vendors:
+            return statement
+        else:
+            operand, self.uses_descriptor = Operand("desc[UR]" + kind, (descriptor.first, *values), (":64",)), True
+        return statement._replace(operands=(*statement.operands[:index], operand, *statement.operands[index + 1 :]))
+
+    def encode(self, entry: Entry, address: int) -> None:
+        self.scope.line, self.scope.used_label = entry.line, False
+        if entry.line.directive[0] == ".raw":
+            entry.word, entry.automatic = (
+                entry.line.integer(entry.line.directive[1], "a raw word", 0, 2**128 - 1),
+                False,
+            )
+            return
+        prefix, body, patch = split_parts(entry.line.text)
+        entry.automatic = prefix is None
+        statement = self.with_descriptor(parse_statement(body, self.scope), entry.automatic)
+        word = patch.apply(encode_statement(self.table, statement, address, self.scope))
+        instruction = self.decode(word | (prefix or control.Control(1)).bits, address)
+        is_relative = any(field.relative for field in instruction.form.fields)
+        if is_relative and not self.scope.used_label:
+            word = patch.apply(encode_statement(self.table, self.retargeted(statement), address, self.scope))
+        self.takes_addresses |= self.scope.used_label and statement.mnemonic not in (*JUMPS, "BSSY", "WARPSYNC")
+        entry.movable = is_relative or self.scope.used_label
+        entry.word = word | prefix.bits if prefix else word & ~control.REUSE_MASK | safest_control(instruction).bits
+        entry.instruction = self.decode(entry.word, address)
+
+    def decode(self, word: int, address: int) -> SassInstruction:
+        try:
+            return SassInstruction(self.table, word, address)
+        except DecodeError:
+            raise ParseError("with these bits, this is no legal instruction; .raw takes any word", near="{") from None
+
+    def retargeted(self, statement: Statement) -> Statement:
+        """A numeric target means the instruction that was written there, wherever it has moved."""
+        *others, target = statement.operands
+        index, rest = divmod(target.number, WORD_BYTES)
+        is_base = statement.mnemonic in ("RET", "CALL") and any(operand.kind in ("R", "UR") for operand in others)
+        if rest or is_base or index not in self.addresses:
+            return statement
+        return statement._replace(operands=(*others, target._replace(values=(self.addresses[index],))))
+
+    def encode_all(self) -> None:
+        self.addresses = {self.written_count: len(self.entries) * WORD_BYTES}
+        for index, entry in reversed(list(enumerate(self.entries))):
+            self.addresses[entry.written_index] = index * WORD_BYTES
+        self.scope.labels |= {name: self.addresses[index] for name, index in self.labels.items()}
+        for index, entry in enumerate(self.entries):
+            if entry.movable or not entry.word:
+                with entry.line.blamed():
+                    self.encode(entry, index * WORD_BYTES)
+            elif entry.instruction:
+                entry.instruction = self.decode(entry.word, index * WORD_BYTES)
+
+    def too_early(self) -> set[int]:
+        """The entries that could be too early because of a control code that we chose, or after one."""
+        entries = self.entries
+        if all(
+            entry.automatic and entry.instruction and ample_gap(entry.instruction) <= control.MAX_STALL
+            for entry in entries
+        ):
+            return set()
+        if not any(entry.automatic for entry in entries):
+            return set()
+        early = set()
+        for hazard in find_hazards(
+            Code([entry.instruction for entry in entries]), lambda producer, *_: ample_gap(producer)
+        ):
+            producer, consumer = entries[hazard.producer], entries[hazard.consumer]
+            if producer.automatic or (consumer.automatic and hazard.kind == "stall"):
+                early.add(hazard.consumer)
+        # Nor may hand-written code start before an automatic instruction is over, in ways that registers do not show.
+        for index, (before, entry) in enumerate(itertools.pairwise(entries), 1):
+            if (
+                before.automatic
+                and not entry.automatic
+                and before.instruction
+                and before.instruction.mnemonic in _SILENT_WORK
+            ):
+                early.add(index)
+        return early
+
+    def build(self, kernel_line: Line) -> list[Entry]:
+        self.encode_all()
+        if self.uses_descriptor:
+            load = kernel_line._replace(text=f"ULDC.64 {DESCRIPTOR}, c[0x0][0x208]")
+            self.entries.insert(0, Entry(load, -1, added=True))
+            self.encode_all()
+        while early := self.too_early():
+            entries: list[Entry] = []
+            for index, entry in enumerate(self.entries):
+                entries += [Entry(entry.line._replace(text="NOP"), entry.written_index, added=True)] * (
+                    index in early
+                ) + [entry]
+            self.entries = entries
+            self.encode_all()
+        return self.entries
+
+    def check_hidden_addresses(self) -> None:
+        """A return address that is a plain number cannot be told from any other, and so cannot be moved."""
+        if self.takes_addresses or not any(entry.added for entry in self.entries):
+            return
+        for entry in self.entries:
+            if entry.instruction and entry.instruction.mnemonic in JUMPS and direct_target(entry.instruction) is None:
+                raise entry.line.error(
+                    "the assembler has added instructions, so addresses given as numbers are no longer right;"
+                    " give the address of this jump by a label, as in MOV R20, after_call"
+                )

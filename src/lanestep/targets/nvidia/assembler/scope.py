@@ -1,0 +1,103 @@
+"""The names of one kernel."""
+
+import re
+
+from lanestep.core.errors import ParseError, did_you_mean, quoted
+from lanestep.source.expressions import IDENTIFIER, evaluate_integer, split_top_level
+from lanestep.source.lines import Line
+from lanestep.source.outline import KernelSource
+from lanestep.targets.nvidia import machine
+from lanestep.targets.nvidia.assembler.registers import PARTS, Named
+from lanestep.targets.nvidia.encoding.operands import Operand
+from lanestep.targets.nvidia.encoding.syntax import Scope
+
+# Only spellings that vendor code needs. Any other word, even one of a later GPU, yields to a declared name.
+RESERVED = re.compile(r"U?R(\d+|Z)|U?P(\d+|T|R)|SRZ|SR_\w+", re.IGNORECASE)
+_BRACKET_WORDS = ("c", "cx", "desc", "gdesc")
+_HALVES = {"lo": 0, "hi": 4}
+
+
+class KernelScope(Scope):
+    """Registers and numbers share one set of names; labels have another, and so has what stands in c[...]."""
+
+    def __init__(self, kernel: KernelSource, module_places: dict[str, tuple[int, int]]) -> None:
+        self.line = kernel.line  # the one being read, which knows the constants in force
+        self.registers: dict[str, Named] = {}
+        self.offsets: dict[str, int] = {}  # of shared memory
+        self.labels: dict[str, int] = {}
+        self.used_label = False
+        self.places = {name: (0, offset) for name, offset in machine.DRIVER_CONSTANTS.items()} | module_places
+        self.places |= {found.name: (0, machine.PARAMETER_OFFSET + found.offset) for found in kernel.parameters}
+
+    def claim(self, name: str) -> None:
+        if RESERVED.fullmatch(name):
+            raise ParseError(
+                f"{name} is the name of a physical register, in either letter case; choose another", near=name
+            )
+        if name in self.registers or name in self.offsets or name in self.line.constants:
+            raise ParseError(f"{name} is declared twice", near=name)
+
+    def declare_registers(self, line: Line, file: str, width: int) -> None:
+        for item in split_top_level(line.directive[1]) or [""]:
+            match = re.fullmatch(rf"({IDENTIFIER})\s*(?:\[(.+)\])?", item)
+            if not match:
+                raise ParseError(
+                    f"expected names, as in {line.directive[0]} x, sums[4], but found {quoted(item)}", near=item
+                )
+            self.claim(match[1])
+            if match[2] and match[1].lower() in _BRACKET_WORDS:
+                raise ParseError(f"an array cannot be named {match[1]}, since {match[1]}[...] is SASS", near=match[1])
+            count = line.integer(match[2], "the length of a register array", 1, 255) if match[2] else None
+            self.registers[match[1]] = Named(match[1], file, width, count, line)
+
+    def declares(self, name: str) -> bool:
+        known = name in self.line.constants or name in self.offsets or name in self.labels
+        return known and not RESERVED.fullmatch(name)
+
+    def register(self, name: str, index: str | None, suffixes: list[str]) -> Operand | None:
+        named = self.registers.get(name)
+        if named is None or (index is not None and name.lower() in _BRACKET_WORDS):
+            return None
+        if name in self.line.constants:
+            raise ParseError(f"{name} is both a register and a constant or a repeat's counter", near=name)
+        number = named.first
+        if index is not None:
+            if named.count is None:
+                raise ParseError(f"{name} is no array of registers", near=name)
+            number += named.width * evaluate_integer(index, self.number, f"an index into {name}", 0, named.count - 1)
+        if suffixes and suffixes[0].lower() in PARTS.get(named.width, ()):
+            number += PARTS[named.width][suffixes.pop(0).lower()]
+        return Operand(named.file, (number,))
+
+    def label(self, name: str) -> int | None:
+        self.used_label |= name in self.labels
+        return self.labels.get(name)
+
+    def number(self, name: str) -> int | float:
+        for values in (self.line.constants, self.offsets):
+            if name in values:
+                return values[name]
+        if (address := self.label(name)) is None:
+            raise self.unknown(name)
+        return address
+
+    def constant(self, name: str) -> tuple[int, int] | None:
+        whole, _, half = name.rpartition(".")
+        if whole in self.places and half.lower() in _HALVES:
+            return self.places[whole][0], self.places[whole][1] + _HALVES[half.lower()]
+        driver = name.lower() in machine.DRIVER_CONSTANTS and name not in self.places
+        if driver and (name in self.registers or self.declares(name)):
+            return None
+        return self.places.get(name.lower() if driver else name)
+
+    def unknown(self, name: str) -> ParseError:
+        if name in self.registers:
+            message = f"{name} is a register, and cannot be part of an expression that the assembler computes"
+        elif name in self.places:
+            message = f"{name} is in constant memory, so write c[{name}]"
+        else:
+            known = (*self.registers, *self.line.constants, *self.offsets, *self.labels, *self.places)
+            message = f"unknown name {quoted(name)}" + (
+                did_you_mean(name, known) or "; declare a register with .reg, or a label with a colon"
+            )
+        return ParseError(message, near=name)

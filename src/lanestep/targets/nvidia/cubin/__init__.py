@@ -1,0 +1,1 @@
+"""Reading and writing cubins, NVIDIA's ELF code objects."""

@@ -1,0 +1,1 @@
+"""Between SASS text and 128-bit words."""

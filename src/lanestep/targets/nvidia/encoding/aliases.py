@@ -1,0 +1,34 @@
+"""Modifiers that nvdisasm adds for certain operand values. They change the spelling and no bit."""
+
+from lanestep.targets.nvidia.encoding.forms import Decoded
+from lanestep.targets.nvidia.encoding.operands import RZ, Operand
+
+ALIASES = {"IMAD": ("MOV", "IADD", "SHL")}
+
+
+def _is_zero_register(operand: Operand) -> bool:
+    return operand.kind == "R" and operand.number == RZ
+
+
+def _multiply_add_alias(operands: tuple[Operand, ...]) -> str | None:
+    if any("UR" in operand.kind for operand in operands):
+        return None
+    _, a, b, c = operands
+    factor = b.number if b.kind == "I" else None
+    if _is_zero_register(a) or _is_zero_register(b) or factor == 0 or (factor == 1 and _is_zero_register(c)):
+        return "MOV"
+    if factor == 1:
+        return "IADD"
+    if factor and factor > 0 and factor.bit_count() == 1 and factor != 0x10000 and _is_zero_register(c):
+        return "SHL"
+    return None
+
+
+def with_alias(mnemonic: str, decoded: Decoded) -> Decoded:
+    if mnemonic == "IMAD" and decoded.modifiers in ((), ("U32",)) and (alias := _multiply_add_alias(decoded.operands)):
+        return decoded._replace(modifiers=(alias, *decoded.modifiers))
+    return decoded
+
+
+def without_alias(mnemonic: str, modifiers: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(modifier for modifier in modifiers if modifier.upper() not in ALIASES.get(mnemonic, ()))

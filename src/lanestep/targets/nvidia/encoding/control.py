@@ -1,0 +1,61 @@
+"""The control code: the scheduling bits of a word, spelled [B0-----:R-:W2:Y:S04]."""
+
+import re
+from typing import NamedTuple
+
+from lanestep.core.errors import ParseError, quoted
+
+SHIFT = 105
+MASK = (1 << 17) - 1 << SHIFT
+REUSE_MASK = 0xF << 122
+SCOREBOARDS = 6
+NO_SCOREBOARD = 7
+MAX_STALL = 15
+MAX_STALL_WITHOUT_YIELD = 11
+
+_PREFIX = re.compile(r"\[B([0-5-]{6}):R([0-6-]):W([0-6-]):([Y-]):S(\d\d?)\]", re.IGNORECASE)
+
+
+class Control(NamedTuple):
+    stall: int  # cycles before the next instruction may issue
+    yields: bool = True
+    write: int = NO_SCOREBOARD  # counted up until the result is written
+    read: int = NO_SCOREBOARD  # counted up until the sources are read
+    wait: int = 0  # a bit for each scoreboard that must be zero before this issues
+
+    @classmethod
+    def of(cls, word: int) -> "Control":
+        bits = word >> SHIFT
+        return cls(bits & 15, not bits & 16, bits >> 5 & 7, bits >> 8 & 7, bits >> 11 & 63)
+
+    @property
+    def bits(self) -> int:
+        return (self.stall | (not self.yields) << 4 | self.write << 5 | self.read << 8 | self.wait << 11) << SHIFT
+
+    @property
+    def is_legal(self) -> bool:
+        return self.yields or 0 < self.stall <= MAX_STALL_WITHOUT_YIELD
+
+    def __str__(self) -> str:
+        waits = "".join(str(index) if self.wait >> index & 1 else "-" for index in range(SCOREBOARDS))
+        read, write = ("-" if index == NO_SCOREBOARD else index for index in (self.read, self.write))
+        return f"[B{waits}:R{read}:W{write}:{'Y' if self.yields else '-'}:S{self.stall:02}]"
+
+
+def split_control(text: str) -> tuple[Control | None, str]:
+    """The control prefix of a statement, if it has one, and the rest."""
+    if not text.startswith("["):
+        return None, text
+    written, closer, rest = text.partition("]")
+    written += closer
+    match = _PREFIX.fullmatch("".join(written.split()))
+    if not match or int(match[5]) > MAX_STALL:
+        model = "[B0----5:R-:W2:Y:S04], with a stall up to 15"
+        raise ParseError(f"{quoted(written)} is no control code; one looks like {model}", near=written)
+    wait = sum({1 << int(digit) for digit in match[1] if digit != "-"})
+    read, write = (NO_SCOREBOARD if digit == "-" else int(digit) for digit in (match[2], match[3]))
+    control = Control(int(match[5]), match[4] != "-", write, read, wait)
+    if not control.is_legal:
+        legal = control._replace(yields=True)
+        raise ParseError(f"a stall of {control.stall} is legal only with the yield flag: {legal}", near=written)
+    return control, rest.strip()

@@ -1,0 +1,168 @@
+"""From a parsed statement to the bits of a word, its control code aside."""
+
+import math
+import re
+import struct
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+from lanestep.core.types import TYPES
+from lanestep.targets.nvidia.encoding.aliases import without_alias
+from lanestep.targets.nvidia.encoding.forms import GUARD_SHIFT, MODIFIER, Choice, Field, Form, Token
+from lanestep.targets.nvidia.encoding.operands import FLOAT_LAYOUT, PT, RZ, URZ, atoms, brackets
+from lanestep.targets.nvidia.encoding.syntax import Statement
+from lanestep.targets.nvidia.encoding.table import Table
+
+_OMITTED = {"R": RZ, "UR": URZ, "I": 0}
+_TYPE_MODIFIER = re.compile(r"(?:[USF]|BF|TF)\d+|E\dM\d")
+# These copy bits, so a float literal can only mean its own.
+_MOVES = ("MOV", "UMOV", "SEL", "USEL")
+
+
+class Outline(NamedTuple):
+    """A statement without its numbers."""
+
+    mnemonic: str
+    guard: str
+    modifiers: tuple[str, ...]
+    operands: tuple[tuple[str, tuple[str, ...]], ...]  # kind and marks
+
+
+class Placement(NamedTuple):
+    operand: int
+    position: int | None  # among the operand's numbers; None for a term of an address that was left out
+    atom: str
+    field: Field
+
+
+class Candidate(NamedTuple):
+    form: Form
+    bits: int  # all but the numbers and the guard
+    placements: tuple[Placement, ...]
+
+
+class Misfit(NamedTuple):
+    placement: Placement
+    value: Any
+
+
+def outline_of(statement: Statement) -> Outline:
+    modifiers = tuple(modifier.upper() for modifier in without_alias(statement.mnemonic, statement.modifiers))
+    operands = tuple([(operand.kind, tuple(map(str.upper, operand.marks))) for operand in statement.operands])
+    return Outline(statement.mnemonic, statement.guard.kind if statement.guard else "", modifiers, operands)
+
+
+def positions(written: str, wanted: str) -> list[int | None] | None:
+    """Where each number of a slot is among those of a written operand, or None if the two do not fit."""
+    if "[" not in written or "[" not in wanted:
+        numbers = written in ("I", "F") and (wanted == "I" or wanted in FLOAT_LAYOUT)
+        return [0] * len(atoms(wanted)) if numbers or written == wanted else None
+    (head, groups), (wanted_head, wanted_groups) = brackets(written), brackets(wanted)
+    if head != wanted_head or len(groups) != len(wanted_groups):
+        return None
+    found: list[int | None] = []
+    before = 0
+    for group, wanted_group in zip(groups, wanted_groups, strict=True):
+        if not set(group) <= set(wanted_group) or ("N" in group) != ("N" in wanted_group):
+            return None
+        numbered = [atom for atom in group if atom != "N"]
+        found += [before + numbered.index(atom) if atom in group else None for atom in wanted_group if atom != "N"]
+        before += len(numbered)
+    return found
+
+
+def placements(form: Form, outline: Outline) -> tuple[Placement, ...] | None:
+    if len(form.slots) != len(outline.operands) or outline.guard not in ("", form.guard):
+        return None
+    placed: list[Placement] = []
+    for index, (slot, (kind, _)) in enumerate(zip(form.slots, outline.operands, strict=True)):
+        if (found := positions(kind, slot.kind)) is None:
+            return None
+        placed += [Placement(index, *row) for row in zip(found, atoms(slot.kind), slot.fields, strict=True)]
+    return tuple(placed)
+
+
+def _choose(form: Form, outline: Outline) -> int | None:
+    """The bits of the choices. Modifiers may come in any order, except types, whose order is their meaning."""
+    tokens = [(MODIFIER, modifier) for modifier in outline.modifiers]
+    tokens += [(index, mark) for index, (_, marks) in enumerate(outline.operands) for mark in marks]
+    owned: dict[Choice, list[Token]] = {choice: [] for choice in form.choices}
+    for token in tokens:
+        if token not in form.owners:
+            return None
+        owned[form.owners[token]].append(token)
+    bits = 0
+    for choice, found in owned.items():
+        values = choice.by_tokens.get(tuple(found))
+        if values is None:
+            return None
+        bits |= min(values, key=lambda value: ((value ^ form.usual) & choice.mask).bit_count())
+    spelled = (form.tokens(bits | form.match) or [()])[MODIFIER]
+    types = [
+        [*filter(_TYPE_MODIFIER.fullmatch, map(str.upper, modifiers))] for modifiers in (spelled, outline.modifiers)
+    ]
+    return bits if types[0] == types[1] else None
+
+
+@lru_cache(maxsize=1 << 14)
+def candidates(table: Table, outline: Outline) -> list[Candidate]:
+    """The forms that fit, best first: those that need no uniform register filled in, then the compiler's favourites."""
+    found = []
+    for form in table.forms_named(outline.mnemonic):
+        if (placed := placements(form, outline)) is not None and (bits := _choose(form, outline)) is not None:
+            found.append(Candidate(form, form.match | bits | form.usual & ~form.shown_mask, placed))
+    return sorted(found, key=lambda it: sum(place.position is None and place.atom == "UR" for place in it.placements))
+
+
+def float_bits(atom: str, value: int | float | str) -> int | None:
+    """Rounded to nearest; None if it overflows, or is a double that needs more than its upper half."""
+    width, fraction = FLOAT_LAYOUT[atom]
+    if isinstance(value, str):
+        payload = {"INF": 0, "SNAN": 1}.get(value.lstrip("+-"), 1 << fraction - 1)
+        return (value[0] == "-") << width - 1 | (1 << width - 1) - (1 << fraction) | payload
+    if atom == "F64":
+        bits = int.from_bytes(struct.pack("<d", value), "little")
+        return None if bits & 0xFFFFFFFF else bits >> 32
+    type = TYPES[atom.lower()]
+    stored = type.store([float(value)])
+    overflows = math.isfinite(value) and math.isinf(type.numbers(stored)[0])
+    return None if overflows else int.from_bytes(stored.tobytes(), "little")
+
+
+def _field_bits(statement: Statement, placement: Placement, address: int) -> int | None:
+    index, position, atom, field = placement
+    operand = statement.operands[index]
+    value = _OMITTED[atom] if position is None else operand.values[position]
+    if atom in FLOAT_LAYOUT:
+        value = None if operand.kind == "I" else float_bits(atom, value)
+    elif not isinstance(value, int):
+        value = float_bits("F32", value) if statement.mnemonic in _MOVES else None
+    if value is None:
+        return None
+    if field.width == 32 and not field.relative and -(2**31) <= value < 2**32:
+        value = (value + 2**31) % 2**32 - 2**31 if field.signed else value % 2**32
+    return field.write(value, address)
+
+
+def fill(candidate: Candidate, statement: Statement, address: int) -> int | Misfit:
+    word, used = candidate.bits, 0
+    for placement in candidate.placements:
+        bits = _field_bits(statement, placement, address)
+        mask = placement.field.mask
+        if bits is None or (word ^ bits) & used & mask:  # a few fields are spelled twice
+            values = statement.operands[placement.operand].values
+            return Misfit(placement, None if placement.position is None else values[placement.position])
+        word |= bits
+        used |= mask
+    if candidate.form.guard:
+        guard = statement.guard
+        word |= (guard.number | len(guard.marks) << 3 if guard else PT) << GUARD_SHIFT
+    return word
+
+
+def try_encode(table: Table, statement: Statement, address: int) -> int | None:
+    for candidate in candidates(table, outline_of(statement)):
+        word = fill(candidate, statement, address)
+        if isinstance(word, int) and table.form_of(word):
+            return word
+    return None

@@ -1,0 +1,242 @@
+"""A form: one shape of instruction, and where its operands and modifiers sit in the word.
+
+Every bit outside the guard and the control code is in exactly one of four roles: fixed (`mask`), part of a
+`Field` that holds a number, part of a `Choice` that selects tokens, or hidden: not shown in the text.
+"""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from lanestep.targets.nvidia.encoding.operands import PT, Operand, spell
+
+WORD_BYTES = 16
+OPCODE_MASK = 0xFFF | 1 << 91
+GUARD_SHIFT, GUARD_MASK = 12, 0xF << 12
+
+# A token is a modifier (place MODIFIER) or a mark of the operand at that index.
+MODIFIER = -1
+Token = tuple[int, str]
+
+
+def is_invalid(token: str) -> bool:
+    """nvdisasm has no name for this value."""
+    return "INVALID" in token or "???" in token
+
+
+def opcode_of(word: int) -> int:
+    return word & 0xFFF | word >> 79 & 0x1000
+
+
+def bits_of(mask: int) -> list[int]:
+    return [bit for bit in range(mask.bit_length()) if mask >> bit & 1]
+
+
+def mask_of(bits: Iterable[int]) -> int:
+    return sum(1 << bit for bit in set(bits))
+
+
+def scatter(value: int, bits: Iterable[int]) -> int:
+    return sum((value >> index & 1) << bit for index, bit in enumerate(bits))
+
+
+def runs_of(mask: int) -> Iterator[tuple[int, int]]:
+    """Start and width of each run of ones."""
+    while mask:
+        start = (mask & -mask).bit_length() - 1
+        width = ((mask >> start) ^ ((mask >> start) + 1)).bit_length() - 1
+        yield start, width
+        mask &= -1 << start + width
+
+
+class Field(NamedTuple):
+    """A number: runs of (bit in the word, width, bit in the number), XORed onto `base`."""
+
+    runs: tuple[tuple[int, int, int], ...]
+    base: int = 0
+    signed: bool = False
+    relative: bool = False  # counted from the next instruction, but spelled as an address
+    plus: int = 0  # a register that is spelled although it only follows from another
+
+    @property
+    def mask(self) -> int:
+        return sum(((1 << width) - 1) << start for start, width, _ in self.runs)
+
+    @property
+    def width(self) -> int:
+        return max([shift + width for _, width, shift in self.runs] + [self.base.bit_length()])
+
+    def read(self, word: int, address: int) -> int:
+        value = self.base
+        for start, width, shift in self.runs:
+            value ^= (word >> start & (1 << width) - 1) << shift
+        if self.signed and value >> self.width - 1:
+            value -= 1 << self.width
+        if self.plus:  # RZ stays RZ
+            return min(value + self.plus, (1 << self.width) - 1)
+        return value + address + WORD_BYTES if self.relative else value
+
+    def write(self, value: int, address: int) -> int | None:
+        """The word's bits for a value, or None if it does not fit."""
+        origin = address + WORD_BYTES if self.relative else self.plus if value + 1 < 1 << self.width else 0
+        stored = value - origin ^ self.base
+        bits = sum((stored >> shift & (1 << width) - 1) << start for start, width, shift in self.runs)
+        return bits if self.read(bits, address) == value else None
+
+
+class Slot(NamedTuple):
+    kind: str
+    fields: tuple[Field, ...]
+    separator: str = ", "
+    gap: str = ""
+
+
+@dataclass(frozen=True, eq=False)
+class Choice:
+    """Bits that together select tokens. A value that is not among the options belongs to another form or to none."""
+
+    mask: int
+    options: dict[int, tuple[Token, ...]]
+
+    @cached_property
+    def by_tokens(self) -> dict[tuple[Token, ...], list[int]]:
+        """The values for each spelling, in upper case."""
+        spellings: dict[tuple[Token, ...], list[int]] = {}
+        for value, tokens in self.options.items():
+            spellings.setdefault(tuple((place, text.upper()) for place, text in tokens), []).append(value)
+        return spellings
+
+
+class Decoded(NamedTuple):
+    guard: Operand | None
+    modifiers: tuple[str, ...]
+    operands: tuple[Operand, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Form:
+    mnemonic: str
+    mask: int
+    match: int
+    guard: str  # "P", "UP", or "" if there is none
+    slots: tuple[Slot, ...]
+    choices: tuple[Choice, ...]
+    ranks: dict[Token, int]  # the order in which tokens are spelled
+    usual: int = 0  # the compiler's values for the bits that the text leaves open
+    seen: int = 0  # how many decimal digits the count of this form in compiler output has
+
+    @cached_property
+    def owners(self) -> dict[Token, Choice]:
+        return {token: choice for choice in self.choices for tokens in choice.by_tokens for token in tokens}
+
+    @cached_property
+    def fields(self) -> tuple[Field, ...]:
+        return tuple(field for slot in self.slots for field in slot.fields)
+
+    @cached_property
+    def choice_mask(self) -> int:
+        return sum(choice.mask for choice in self.choices)
+
+    @cached_property
+    def shown_mask(self) -> int:
+        mask = self.mask | self.choice_mask | (GUARD_MASK if self.guard else 0)
+        for field in self.fields:
+            mask |= field.mask
+        return mask
+
+    @cached_property
+    def _spelled(self) -> dict[int, list[tuple[str, ...]] | None]:
+        return {}
+
+    def tokens(self, word: int) -> list[tuple[str, ...]] | None:
+        """The marks of each operand and, last, the modifiers; None if the word is not of this form."""
+        if word & self.mask != self.match:
+            return None
+        key = word & self.choice_mask
+        if key not in self._spelled:
+            self._spelled[key] = self._choose(key)
+        return self._spelled[key]
+
+    def _choose(self, word: int) -> list[tuple[str, ...]] | None:
+        chosen: list[Token] = []
+        for choice in self.choices:
+            tokens = choice.options.get(word & choice.mask)
+            if tokens is None:
+                return None
+            chosen += tokens
+        places: list[list[str]] = [[] for _ in range(len(self.slots) + 1)]
+        for place, text in sorted(chosen, key=lambda token: self.ranks.get(token, 0)):
+            places[place].append(text)
+        return [tuple(texts) for texts in places]
+
+    def decode(self, word: int, address: int) -> Decoded | None:
+        tokens = self.tokens(word)
+        if tokens is None:
+            return None
+        operands = tuple(
+            Operand(slot.kind, tuple([field.read(word, address) for field in slot.fields]), marks)
+            for slot, marks in zip(self.slots, tokens, strict=False)
+        )
+        guard = word >> GUARD_SHIFT & 0xF
+        if guard == PT or not self.guard:
+            return Decoded(None, tokens[MODIFIER], operands)
+        return Decoded(Operand(self.guard, (guard & 7,), ("!",) * (guard >> 3)), tokens[MODIFIER], operands)
+
+    def spell(
+        self,
+        decoded: tuple[Operand | None, tuple[str, ...], tuple[Operand, ...]],
+        overrides: dict[int, str] | None = None,
+    ) -> str:
+        """The vendor's text. `overrides` replaces the text of operands, by index."""
+        guard, modifiers, operands = decoded
+        text = (f"@{spell(guard)} " if guard else "") + ".".join((self.mnemonic, *modifiers))
+        for index, (slot, operand) in enumerate(zip(self.slots, operands, strict=True)):
+            text += (slot.separator if index else " ") + ((overrides or {}).get(index) or spell(operand, slot.gap))
+        return text.rstrip()
+
+
+def slot_to_json(slot: Slot) -> list[Any]:
+    fields = [
+        " ".join(
+            [f"{start}:{width}" + (f"<{shift}" if shift else "") for start, width, shift in field.runs]
+            + [f"^{field.base}"] * bool(field.base)
+            + [f"+{field.plus}"] * bool(field.plus)
+            + ["signed"] * field.signed
+            + ["relative"] * field.relative
+        )
+        for field in slot.fields
+    ]
+    return [slot.kind, fields] + [slot.separator, slot.gap] * ((slot.separator, slot.gap) != (", ", ""))
+
+
+def slot_from_json(row: list[Any]) -> Slot:
+    fields = []
+    for words in map(str.split, row[1]):
+        runs = [[*map(int, word.replace("<", ":").split(":")), 0] for word in words if ":" in word]
+        base, plus = (sum(int(word[1:]) for word in words if word[0] == sign) for sign in "^+")
+        fields.append(
+            Field(tuple((r[0], r[1], r[2]) for r in runs), base, "signed" in words, "relative" in words, plus)
+        )
+    return Slot(row[0], tuple(fields), *row[2:])
+
+
+def tokens_to_json(tokens: Iterable[Token]) -> str:
+    return " ".join(text if place == MODIFIER else f"{place}/{text}" for place, text in tokens)
+
+
+def tokens_from_json(text: str) -> tuple[Token, ...]:
+    parts = (word.rpartition("/") for word in text.split())
+    return tuple((int(place) if place else MODIFIER, spelling) for place, _, spelling in parts)
+
+
+def choice_to_json(choice: Choice) -> list[Any]:
+    bits = bits_of(choice.mask)
+    options = (choice.options.get(scatter(value, bits)) for value in range(1 << len(bits)))
+    return [bits, [None if tokens is None else tokens_to_json(tokens) for tokens in options]]
+
+
+def choice_from_json(row: list[Any]) -> Choice:
+    bits, options = row
+    spelled = {scatter(value, bits): tokens_from_json(text) for value, text in enumerate(options) if text is not None}
+    return Choice(mask_of(bits), spelled)

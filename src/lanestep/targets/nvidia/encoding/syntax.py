@@ -1,0 +1,197 @@
+"""Parse the text of one instruction, without yet asking whether it is legal."""
+
+import re
+from typing import NamedTuple
+
+from lanestep.core.errors import ParseError, quoted
+from lanestep.source.expressions import evaluate_number, split_top_level
+from lanestep.targets.nvidia.encoding.operands import PREFIXES, ZERO_REGISTER, Operand
+
+_REGISTER = re.compile(r"(U?R)(\d{1,9}|Z)|(U?P)(\d{1,9}|T)", re.IGNORECASE | re.ASCII)
+_STATEMENT = re.compile(r"(?:@\s*(!?\s*[^\s\[]+(?:\[.*?\]\S*)?)\s+)?([A-Za-z_][\w.?]*)(?:\s+(.*))?", re.DOTALL)
+_REFERENCE = re.compile(r"([A-Za-z_]\w*)(?:\[([^\]]*)\])?((?:\.[\w?]+)*)")
+_BRACKETED = re.compile(r"(\w*)\s*\[(.*)\]((?:\.[\w?]+)*)")
+_VENDOR_NAME = re.compile(r"[A-Za-z_?][\w.?]*|[123]D\w*|\{[\d,\s]*\}", re.IGNORECASE)
+_NOT_A_NUMBER = re.compile(r"[-+]?(?:INF|[QS]?NAN)", re.IGNORECASE)
+_HEXADECIMAL = re.compile(r"[-+]?\s*0(?:x[0-9a-f_]+|b[01_]+)", re.IGNORECASE)
+_LABEL_QUOTE = re.compile(r"`\((.*?)\)")
+# These separate their last two operands by a space.
+_REGISTER_JUMPS = ("CALL", "RET", "BRX", "BRXU", "JMX", "JMXU")
+_REGISTER_THEN_TARGET = re.compile(r"([A-Za-z_]\w*(?:\[[^]]*\])?)\s+(-?[\w.$`].*)")
+_TERM_ORDER = {"N": 0, "R": 1, "UR": 2, "I": 3}
+
+
+class Statement(NamedTuple):
+    guard: Operand | None
+    mnemonic: str
+    modifiers: tuple[str, ...]
+    operands: tuple[Operand, ...]
+    sources: tuple[str, ...] = ()  # each operand as it was written
+
+
+class Scope:
+    """The names that operands may use. This one, for bare vendor text, has none."""
+
+    def declares(self, name: str) -> bool:
+        return False
+
+    def register(self, name: str, index: str | None, suffixes: list[str]) -> Operand | None:
+        """The register that a name stands for. Suffixes that select a part of it are taken off the list."""
+        return None
+
+    def number(self, name: str) -> int | float:
+        raise self.unknown(name)
+
+    def unknown(self, name: str) -> ParseError:
+        return ParseError(f"unknown name {quoted(name)}", near=name)
+
+    def label(self, name: str) -> int | None:
+        return None
+
+    def constant(self, name: str) -> tuple[int, int] | None:
+        """Bank and offset of `c[name]`."""
+        return None
+
+
+BARE = Scope()
+
+
+def physical_register(text: str) -> Operand | None:
+    match = _REGISTER.fullmatch(text)
+    if not match:
+        return None
+    file, number = (match[1] or match[3]).upper(), match[2] or match[4]
+    if not number.isdigit():
+        return Operand(file, (ZERO_REGISTER[file],))
+    if int(number) >= ZERO_REGISTER[file]:
+        raise ParseError(f"there is no {text}: the last is {file}{ZERO_REGISTER[file] - 1}", near=text)
+    return Operand(file, (int(number),))
+
+
+def _register(text: str, scope: Scope) -> Operand | None:
+    match = _REFERENCE.fullmatch(text)
+    if not match:
+        return None
+    suffixes = match[3].split(".")[1:]
+    register = scope.register(match[1], match[2], suffixes)
+    if register is None and match[2] is None:
+        register = physical_register(match[1])
+    return register and register._replace(marks=tuple("." + suffix for suffix in suffixes))
+
+
+def _pieces(text: str, scope: Scope) -> list[str]:
+    """The terms of a sum. A macro's argument comes in parentheses, which are opened if they hide a register."""
+    pieces = []
+    for piece in split_top_level(re.sub(r"(?<=[\w\])])\s*-", "+-", text), "+") or [""]:
+        inner = _pieces(piece[1:-1], scope) if piece[:1] + piece[-1:] == "()" and piece.count("(") < 8 else []
+        pieces += inner if any(_register(found, scope) for found in inner) else [piece]
+    return pieces
+
+
+def _bracket(text: str, scope: Scope, banks: list[int] | None) -> tuple[dict[str, int], list[str]]:
+    """The terms of one bracket by atom, and its marks. In c[...], the banks of names are added to `banks`."""
+
+    def lookup(name: str) -> int | float:
+        place = scope.constant(name) if banks is not None else None
+        if banks is None or place is None:
+            return scope.number(name)
+        banks.append(place[0])
+        return place[1]
+
+    terms: dict[str, int] = {}
+    marks, offset = [], []
+    for piece in _pieces(text, scope):
+        if piece.startswith("???"):
+            terms["N"] = 0
+            marks.append("=" + piece)
+        elif (banks is None or not scope.constant(piece)) and (register := _register(piece, scope)):
+            if register.kind in terms or register.kind not in _TERM_ORDER:
+                raise ParseError("an address adds at most one register, one uniform register and an offset", near=piece)
+            terms[register.kind] = register.number
+            marks += [":" + mark[1:] for mark in register.marks]
+        else:
+            offset.append(piece)
+    if offset:
+        value = evaluate_number("+".join(offset), lookup)
+        if not isinstance(value, int):
+            raise ParseError(f"an offset must be a whole number, not {value}", near=offset[0])
+        terms["I"] = value
+    return terms, marks
+
+
+def _bracketed(head: str, inside: str, scope: Scope) -> Operand:
+    texts = re.split(r"\]\s*\[", inside)
+    banks: list[int] = []
+    groups = [_bracket(text, scope, banks if head == "c" else None) for text in texts]
+    if head == "c" and len(groups) == 1:
+        if len(set(banks)) != 1:
+            raise ParseError("write a constant as c[name], or as c[bank][offset]", near=inside)
+        groups.insert(0, ({"I": banks[0]}, []))
+    kind, values, marks = head, [], []
+    for terms, inner_marks in groups:
+        present = sorted(terms, key=_TERM_ORDER.__getitem__)
+        kind += "[" + "+".join(present) + "]"
+        values += [terms[atom] for atom in present if atom != "N"]
+        marks += inner_marks
+    return Operand(kind, tuple(values), tuple(marks))
+
+
+def _decorated(text: str, scope: Scope) -> Operand | None:
+    """A register or a bracketed operand, with its signs, bars and suffixes."""
+    bare = text.lstrip("".join(PREFIXES) + " \t")
+    prefixes = tuple(sign for sign in text[: len(text) - len(bare)] if sign in PREFIXES)
+    outer: tuple[str, ...] = ()
+    if bars := re.fullmatch(r"\|([^|]*)\|((?:\.[\w?]+)*)", bare):
+        bare, outer = bars[1].strip(), ("|", *re.findall(r"\.[^.]+", bars[2]))
+    operand = _register(bare, scope)
+    if operand is None and (match := _BRACKETED.fullmatch(bare)):
+        operand = _bracketed(match[1].lower(), match[2], scope)
+        operand = operand._replace(marks=operand.marks + tuple(re.findall(r"\.[^.]+", match[3])))
+    return operand and operand._replace(marks=prefixes + operand.marks + outer)
+
+
+def parse_operand(text: str, scope: Scope = BARE) -> Operand:
+    if not text:
+        raise ParseError("an operand is missing between two commas or after the last one", near=",")
+    if _HEXADECIMAL.fullmatch(text):
+        return Operand("I", (evaluate_number(text, scope.number),))
+    if operand := _decorated(text, scope):
+        return operand
+    if not scope.declares(text):
+        if _NOT_A_NUMBER.fullmatch(text):
+            return Operand("F", (text.upper(),))
+        if _VENDOR_NAME.fullmatch(text):
+            return Operand("N", (), ("=" + "".join(text.split()),))
+    number, suffix = re.fullmatch(r"(.*?)(\.[HB]\d)?", text, re.DOTALL).groups()  # type: ignore[union-attr]
+    return Operand("F", (evaluate_number(_LABEL_QUOTE.sub(r"\1", number), scope.number),), (suffix,) if suffix else ())
+
+
+def split_statement(text: str) -> tuple[str | None, list[str], list[str]]:
+    """The guard, the dotted parts of the opcode and the operands, as text."""
+    if ";" in text:
+        raise ParseError(
+            "nothing may follow ';': write one instruction on a line, and start a comment with //", near=";"
+        )
+    match = _STATEMENT.fullmatch(text.strip())
+    if not match:
+        raise ParseError(f"expected an instruction, as in 'MOV R0, R1', but found {quoted(text.strip())}", near=text)
+    opcode, sources = match[2].split("."), split_top_level(match[3] or "")
+    if sources and opcode[0].upper() in _REGISTER_JUMPS and (pair := _REGISTER_THEN_TARGET.fullmatch(sources[-1])):
+        sources[-1:] = pair.groups()
+    return match[1], opcode, sources
+
+
+def parse_statement(text: str, scope: Scope = BARE) -> Statement:
+    guard_text, opcode, sources = split_statement(text)
+    guard = None
+    if guard_text:
+        guard = parse_operand(guard_text, scope)
+        if guard.kind not in ("P", "UP") or guard.marks not in ((), ("!",)):
+            raise ParseError(
+                f"a guard is a predicate, as in @P0 or @!P0, and {quoted(guard_text)} is none", near=guard_text
+            )
+    # Where a label is due, it wins over a register of the same name.
+    target = scope.label(sources[-1]) if sources and opcode[0].upper() in ("BRA", "BSSY", "CALL") else None
+    operands = tuple(parse_operand(source, scope) for source in (sources if target is None else sources[:-1]))
+    operands += () if target is None else (Operand("I", (target,)),)
+    return Statement(guard, opcode[0].upper(), tuple(opcode[1:]), operands, tuple(sources))

@@ -1,0 +1,91 @@
+"""The forms of one architecture, read from `tables/` as they are needed. docs/sass-tables.md describes the files."""
+
+import json
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from lanestep.targets.nvidia.encoding.forms import (
+    Choice,
+    Form,
+    Slot,
+    choice_from_json,
+    opcode_of,
+    slot_from_json,
+    tokens_from_json,
+)
+
+TABLES = Path(__file__).with_name("tables")
+
+
+class TableFile:
+    """One file. Forms refer to slots, choices and token orders by index."""
+
+    def __init__(self, path: Path) -> None:
+        self.data: dict[str, Any] = json.loads(path.read_bytes())
+        self.slot = cache(self._slot)
+        self.choice = cache(self._choice)
+
+    def _slot(self, index: int) -> Slot:
+        return slot_from_json(self.data["slots"][index])
+
+    def _choice(self, index: int) -> Choice:
+        return choice_from_json(self.data["choices"][index])
+
+    def form(self, row: list[Any]) -> Form:
+        mnemonic, mask, match, guard, slots, choices, order, usual, seen = row
+        groups = self.data["orders"][order]
+        ranks = {token: rank for rank, group in enumerate(groups, 1) for token in tokens_from_json(group)}
+        slots, choices = tuple(map(self.slot, slots)), tuple(map(self.choice, choices))
+        return Form(mnemonic, int(mask, 16), int(match, 16), guard, slots, choices, ranks, int(usual, 16), seen)
+
+
+class Table:
+    def __init__(self, arch: str, folder: Path = TABLES) -> None:
+        self.arch = arch
+        file = TableFile(folder / f"{arch}.json")
+        base = file.data["extends"]
+        self._rows: dict[int, tuple[TableFile, list[Any]]] = dict(Table(base, folder)._rows) if base else {}
+        self._rows |= {int(opcode, 16): (file, rows) for opcode, rows in file.data["opcodes"].items()}
+        self._opcodes: dict[str, dict[int, None]] = {}
+        for opcode, (_, rows) in self._rows.items():
+            for row in rows:
+                self._opcodes.setdefault(row[0], {})[opcode] = None
+        self._opcodes.pop("", None)
+        self.forms_at = cache(self._forms_at)
+        self.forms_named = cache(self._forms_named)
+
+    @property
+    def mnemonics(self) -> list[str]:
+        return list(self._opcodes)
+
+    @property
+    def opcodes(self) -> list[int]:
+        return list(self._rows)
+
+    def _forms_at(self, opcode: int) -> list[Form]:
+        """In the order in which to try them. One with no mnemonic marks words as illegal."""
+        if opcode not in self._rows:
+            return []
+        file, rows = self._rows[opcode]
+        return [file.form(row) for row in rows]
+
+    def _forms_named(self, mnemonic: str) -> list[Form]:
+        """The compiler's favourites come first."""
+        forms = [form for opcode in self._opcodes.get(mnemonic, ()) for form in self.forms_at(opcode)]
+        return sorted((form for form in forms if form.mnemonic == mnemonic), key=lambda form: -form.seen)
+
+    def form_of(self, word: int) -> Form | None:
+        return first_form(self.forms_at(opcode_of(word)), word)
+
+
+def first_form(forms: list[Form], word: int) -> Form | None:
+    for form in forms:
+        if word & form.mask == form.match and form.tokens(word) is not None:
+            return form if form.mnemonic else None
+    return None
+
+
+@cache
+def load_table(arch: str) -> Table:
+    return Table(arch)

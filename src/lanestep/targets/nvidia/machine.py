@@ -1,0 +1,50 @@
+"""Hopper's registers, limits and fixed places."""
+
+from lanestep.engine.program import Machine
+from lanestep.lanes.trace import RegisterFile, Registers
+from lanestep.lanes.values import BOOL, U32, U64
+from lanestep.targets.nvidia.encoding.forms import WORD_BYTES
+from lanestep.targets.nvidia.encoding.operands import PT, RZ, URZ
+
+WARP_SIZE = 32
+
+R = RegisterFile("R", RZ, U32, uniform=False)
+UR = RegisterFile("UR", URZ, U32, uniform=True)
+P = RegisterFile("P", PT + 1, BOOL, uniform=False)
+UP = RegisterFile("UP", PT + 1, BOOL, uniform=True)
+B = RegisterFile("B", 16, U64, uniform=True)  # convergence barriers: masks of lanes
+# Not a register of the chip: which reduction the last BAR.RED asked for.
+REDUCTION = RegisterFile("reduction", 1, U32, uniform=True)
+FILES = {file.name: file for file in (R, UR, P, UP)}
+
+_ALL_ONES = 2**64 - 1
+MACHINE = Machine(
+    WARP_SIZE,
+    "warp",
+    WORD_BYTES,
+    initial=((Registers(P, PT), _ALL_ONES), (Registers(UP, PT), _ALL_ONES), (Registers(B, 0, B.count), 0)),
+)
+
+GRID_LIMITS = (2**31 - 1, 65535, 65535)
+BLOCK_LIMITS = (1024, 1024, 64)
+MAX_BLOCK_THREADS = 1024
+BLOCK_REGISTERS = 65536
+MAX_PARAMETER_BYTES = 32764
+MAX_STATIC_SHARED = 48 * 1024
+MAX_SHARED = 227 * 1024
+MAX_STACK = 512 * 1024
+BANK_BYTES = 65536
+
+RESERVED_SHARED = 0x400  # the system's; a kernel's own shared memory starts here
+SPARE_REGISTERS = 2  # the compiler declares this many beyond those that it uses
+DRIVER_STACK = 1024  # what the driver gives each thread, if the kernel asks for less
+STACK_TOP = 0xFFFDC0
+
+# What the driver puts into constant bank 0.
+DRIVER_CONSTANTS = {
+    "ntid.x": 0x0, "ntid.y": 0x4, "ntid.z": 0x8, "nctaid.x": 0xC, "nctaid.y": 0x10, "nctaid.z": 0x14,
+    "shared_window": 0x18, "local_window": 0x20, "stack": 0x28, "dynamic_shared_size": 0x2C, "descriptor": 0x208,
+}  # fmt: skip
+RESERVED_SHARED_CONSTANT = 0x114
+PARAMETER_OFFSET = 0x210
+KERNEL_BANK, USER_BANK, ADDRESS_BANK = 2, 3, 4

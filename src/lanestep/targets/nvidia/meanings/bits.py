@@ -1,0 +1,142 @@
+"""Logic, shifts, and other work on single bits and bytes."""
+
+from lanestep.lanes.functions import count_ones, halves, join, leading_zeros, minimum, reverse_bits
+from lanestep.lanes.values import I32, I64, U32, U64, Value, const, select
+from lanestep.targets.nvidia.encoding.operands import PT, Operand
+from lanestep.targets.nvidia.meanings.integer import packed
+from lanestep.targets.nvidia.meanings.operation import ZERO, Operation, meaning
+
+_BYTES = {"B0": 0, "B1": 8, "B2": 16, "B3": 24}
+# For each value of the selector's low two bits, the four selectors that it stands for.
+_PERMUTE_MODES = {
+    "F4E": (0x3210, 0x4321, 0x5432, 0x6543), "B4E": (0x5670, 0x6701, 0x7012, 0x0123),
+    "RC8": (0x0000, 0x1111, 0x2222, 0x3333), "ECL": (0x3210, 0x3211, 0x3222, 0x3333),
+    "ECR": (0x0000, 0x1110, 0x2210, 0x3210), "RC16": (0x1010, 0x3232, 0x1010, 0x3232),
+}  # fmt: skip
+
+
+def truth_table(table: int, first: Value, *rest: Value) -> Value:
+    """Bit number `a b c` of the table, for each bit of the inputs."""
+    half = 1 << len(rest)
+    low, high = table % (1 << half), table >> half
+    if rest:
+        if_clear, if_set = truth_table(low, *rest), truth_table(high, *rest)
+    else:
+        if_clear, if_set = const(-low, first.type), const(-high, first.type)
+    if low == high:
+        return if_clear
+    return first ^ if_clear if low ^ high == (1 << half) - 1 else first & if_set | ~first & if_clear
+
+
+@meaning("LOP3", "ULOP3")
+def logic(op: Operation) -> None:
+    op.has("LUT")
+    nonzero, result, inputs = op.take_predicate(), op.take(), op.sources(3)
+    value, condition = truth_table(op.literal(), *inputs), op.predicate()
+    op.put(result, value)
+    op.put(nonzero, (value != 0) & condition if op.has("PAND") else (value != 0) | condition)
+
+
+def _predicate_or_sign(op: Operation) -> Value:
+    if op.remaining[0].kind in ("P", "UP"):
+        return op.predicate()
+    operand = op.take()
+    op.marked(operand, ".SIGN")
+    return op.bits(operand, I32) < 0
+
+
+@meaning("PLOP3", "UPLOP3")
+def predicate_logic(op: Operation) -> None:
+    op.has("LUT")
+    results, inputs = [op.take(), op.take()], [_predicate_or_sign(op) for _ in range(3)]
+    for result in results:
+        op.put(result, truth_table(op.literal(), *inputs))
+
+
+@meaning("SHF", "USHF")
+def funnel_shift(op: Operation) -> None:
+    left, type = op.option({"L": True, "R": False}), op.option({"U32": U32, "S32": I32, "U64": U64, "S64": I64})
+    result, (low, amount, high) = op.take(), op.sources(3)
+    amount = amount & type.bits - 1 if op.has("W") else minimum(amount, type.bits)
+    if type.bits == 64:
+        pair = join(low, high).view(type)
+        shifted = halves(pair << amount if left else pair >> amount)
+    elif left:
+        shifted = low << amount, high << amount | low >> 32 - amount
+    else:
+        shifted = low >> amount | high << 32 - amount, high.view(type) >> amount
+    op.put(result, shifted[op.has("HI")])
+
+
+@meaning("PRMT", "UPRMT")
+def permute_bytes(op: Operation) -> None:
+    result, (low, selectors, high) = op.take(), op.sources(3)
+    if mode := op.option(_PERMUTE_MODES, ()):
+        selectors = (const(sum(row << 16 * index for index, row in enumerate(mode)), U64) >> (selectors & 3) * 16).to(
+            U32
+        )
+    picked = []
+    for start in range(0, 16, 4):
+        selector = selectors.field(start, 4)
+        byte = select(selector & 4 != 0, high, low).view(I32).field((selector & 3) * 8, 8)
+        picked.append(select(selector & 8 != 0, byte >> 7, byte))
+    op.put(result, packed(8, picked))
+
+
+def _count(op: Operation, wraps: bool) -> Value:
+    count = op.source()
+    return count & 31 if wraps else minimum(count, 32)
+
+
+@meaning("BMSK", "UBMSK")
+def bit_mask(op: Operation) -> None:
+    result, wraps = op.take(), op.has("W")
+    start, width = _count(op, wraps), _count(op, wraps)
+    op.put(result, (1 << width) - 1 << start)
+
+
+@meaning("SGXT", "USGXT")
+def extend(op: Operation) -> None:
+    result, value, width = op.take(), op.source(U32 if op.has("U32") else I32), _count(op, op.has("W"))
+    op.put(result, value << 32 - width >> 32 - width)
+
+
+@meaning("BREV", "UBREV")
+def reverse(op: Operation) -> None:
+    op.put(op.take(), reverse_bits(op.source()))
+
+
+@meaning("POPC", "UPOPC")
+def population(op: Operation) -> None:
+    op.put(op.take(), count_ones(op.source()))
+
+
+@meaning("FLO", "UFLO")
+def find_leading_one(op: Operation) -> None:
+    result, found, value = op.take(), op.take_predicate(), op.source()
+    if not op.has("U32"):
+        value ^= (value.view(I32) >> 31).view(U32)
+    zeros = leading_zeros(value)
+    op.put(result, select(value == 0, -1, zeros if op.has("SH") else 31 - zeros))
+    op.put(found, value != 0)
+
+
+@meaning("P2R", "UP2UR")
+def predicates_to_register(op: Operation) -> None:
+    start, result, file = op.option(_BYTES, 0), op.take(), op.take().name.removesuffix("R")
+    base, wanted = op.source(), op.remaining[0].number if op.remaining[0].kind == "I" else -1
+    mask = (op.source() & 0xFF) << start
+    bits = sum((op.registers(file, at)[0].to(U32) << at for at in range(PT) if wanted >> at & 1), ZERO)
+    op.put(result, base & ~mask | bits << start & mask)
+
+
+@meaning("R2P", "UR2UP")
+def register_to_predicates(op: Operation) -> None:
+    file, operand = op.take().name.removesuffix("R"), op.take()
+    bits = op.bits(operand) >> op.selector(operand, {"." + name: start for name, start in _BYTES.items()}, 0)
+    if op.remaining and op.remaining[0].kind != "I":
+        raise op.unsupported("a mask that is no immediate")
+    mask = op.literal() if op.remaining else 0xFF
+    for index in range(PT):
+        if mask >> index & 1:
+            op.put(Operand(file, (index,)), bits.field(index, 1) != 0)

@@ -1,0 +1,131 @@
+"""Between integers and floats of every width."""
+
+from lanestep.lanes import floats
+from lanestep.lanes.floats import BFLOAT, DOUBLE, HALF, SINGLE, Format, Rounding, bits_of, is_nan
+from lanestep.lanes.functions import clamp
+from lanestep.lanes.values import F32, F64, I32, U32, U64, Type, Value, select
+from lanestep.targets.nvidia.meanings.floating import canonical, double_source, quiet, with_double_nan
+from lanestep.targets.nvidia.meanings.half import narrow_bits, rectified
+from lanestep.targets.nvidia.meanings.integer import packed
+from lanestep.targets.nvidia.meanings.operation import Operation, meaning
+
+FORMATS = {"F16": HALF, "BF16": BFLOAT, "F32": SINGLE, "F64": DOUBLE}
+_INTEGERS = {f"{sign}{bits}": Type(kind, bits) for sign, kind in ("Uu", "Si") for bits in (8, 16, 32, 64)}
+_WHOLE_ROUNDINGS = {"FLOOR": Rounding.DOWN, "CEIL": Rounding.UP, "TRUNC": Rounding.ZERO}
+_PARTS = {".B1": 8, ".B2": 16, ".B3": 24, ".H1": 16}
+
+
+def float_source(op: Operation, format: Format, flushes: bool = False) -> Value:
+    """F64 for a double, else F32."""
+    if format == DOUBLE:
+        value, plain = double_source(op)
+        return select(is_nan(plain), plain, value)
+    if format == SINGLE:
+        value = op.single()
+    else:
+        operand = op.take()
+        value = op.signed(operand, floats.unpack(op.bits(operand) >> op.selector(operand, _PARTS, 0), format))
+    return floats.flush(value, format) if flushes else value
+
+
+def float_result(value: Value, format: Format) -> Value:
+    return value if format == DOUBLE else canonical(value) if format == SINGLE else narrow_bits(value, format)
+
+
+@meaning("I2F", "I2FP")
+def integer_to_float(op: Operation) -> None:
+    result, operand, format, type = op.take(), op.take(), op.option(FORMATS, SINGLE), op.option(_INTEGERS, I32)
+    number = op.bits(operand, Type(type.kind, max(type.bits, 32)))
+    number = number.field(op.selector(operand, _PARTS, 0), type.bits) if type.bits < 32 else number
+    value = floats.from_integer(number, format, op.rounding())
+    op.put(result, value if format in (SINGLE, DOUBLE) else floats.pack(value, format))
+
+
+@meaning("F2I")
+def float_to_integer(op: Operation) -> None:
+    result, format, type = op.take(), op.option(FORMATS, SINGLE), op.option(_INTEGERS, I32)
+    x = float_source(op, format, op.has("FTZ"))
+    number = floats.to_integer(x, type, op.option(_WHOLE_ROUNDINGS, Rounding.NEAREST))
+    op.put(result, number if op.has("NTZ") else select(is_nan(x), 1 << type.bits - 1, number))
+
+
+@meaning("FRND")
+def round_to_whole(op: Operation) -> None:
+    result, format = op.take(), op.option(FORMATS, SINGLE)
+    x = float_source(op, format, op.has("FTZ"))
+    whole = floats.round_whole(x, op.option(_WHOLE_ROUNDINGS, Rounding.NEAREST))
+    op.put(result, with_double_nan(whole, x) if format == DOUBLE else float_result(whole, format))
+
+
+@meaning("F2F")
+def float_to_float(op: Operation) -> None:
+    result, target, source, mode, flushes = (
+        op.take(),
+        op.option(FORMATS),
+        op.option(FORMATS),
+        op.rounding(),
+        op.has("FTZ"),
+    )
+    x = float_source(op, source, flushes)
+    if target == DOUBLE:
+        bits = bits_of(x).to(U64)
+        nan = quiet((bits >> 31 << 63 | 0x7FF << 52 | bits.field(0, 23) << 29).view(F64))
+        op.put(result, select(is_nan(x), nan, x.to(F64)))
+        return
+    value = floats.round_to(x, target, mode)
+    value = float_result(floats.flush(value, target) if flushes else value, target).view(U32)
+    if source == DOUBLE:  # a double's NaN keeps its sign and the top of its payload
+        bits, infinity = bits_of(x), (1 << target.bits - 1) - (1 << target.fraction_bits)
+        payload = bits.field(52 - target.fraction_bits, target.fraction_bits) | 1 << target.fraction_bits - 1
+        value = select(is_nan(x), (bits >> 63 << target.bits - 1 | infinity | payload).to(U32), value)
+    op.put(result, value)
+
+
+@meaning("F2FP")
+def pack_floats(op: Operation) -> None:
+    if not (op.has("PACK_AB") and op.has("F32")):
+        raise op.unsupported("8-bit floats or TF32")
+    result, format, mode = op.take(), op.option(FORMATS), op.rounding()
+    rectifies, stays_finite = op.has("RELU"), op.has("SATFINITE")
+    halves = []
+    for x in op.sources(2, F32):
+        value = floats.round_to(x, format, mode)
+        value = select(is_nan(x), x, clamp(value, -format.largest, format.largest)) if stays_finite else value
+        halves.append(narrow_bits(rectified(value) if rectifies else value, format))
+    op.put(result, packed(16, halves[::-1]))
+
+
+@meaning("I2I")
+def narrow_integer(op: Operation) -> None:
+    result, type = op.take(), op.option(_INTEGERS)
+    op.has("S32", "SAT")
+    op.put(result, clamp(op.source(I32), type.lowest, type.highest))
+
+
+def _pack_two(op: Operation, a: Value, b: Value, width: int) -> Value:
+    """a, then b, shifted in below part of the last source."""
+    operand = op.take()
+    upper = op.bits(operand) >> op.selector(operand, {".H1": 16}, 0)
+    return upper << 2 * width | packed(width, [b, a])
+
+
+@meaning("I2IP")
+def pack_integers(op: Operation) -> None:
+    result, type, saturation = op.take(), op.option(_INTEGERS), op.option({"SAT": "SAT", "SATRELU": "RELU"}, "")
+    op.has("S32")
+    low = 0 if saturation == "RELU" else type.lowest
+    a, b = (clamp(number, low, type.highest) if saturation else number for number in op.sources(2, I32))
+    op.put(result, _pack_two(op, a, b, type.bits))
+
+
+@meaning("F2IP")
+def pack_floats_as_integers(op: Operation) -> None:
+    op.has("F32")
+    result, type, mode = op.take(), op.option(_INTEGERS), op.option(_WHOLE_ROUNDINGS, Rounding.NEAREST)
+    rectifies = op.has("RELU")
+    nan = 0 if op.has("NTZ") or rectifies else 0x80
+    a, b = (
+        select(is_nan(x), nan, floats.to_integer(rectified(x) if rectifies else x, type, mode))
+        for x in op.sources(2, F32)
+    )
+    op.put(result, _pack_two(op, a, b, type.bits))

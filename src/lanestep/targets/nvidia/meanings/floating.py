@@ -1,0 +1,156 @@
+"""Single and double precision."""
+
+from lanestep.lanes import floats
+from lanestep.lanes.floats import SINGLE, Rounding, bits_of, is_nan
+from lanestep.lanes.functions import clamp
+from lanestep.lanes.values import F32, F64, I32, U32, U64, Value, const, select
+from lanestep.targets.nvidia.meanings.integer import COMBINE, RELATIONS, Combine, set_predicates
+from lanestep.targets.nvidia.meanings.operation import Operation, meaning
+
+NAN = const(0x7FFFFFFF, U32).view(F32)
+DOUBLE_NAN = const(0xFFF8 << 48, U64).view(F64)
+_SCALES = {"M2": 2.0, "M4": 4.0, "M8": 8.0, "D2": 0.5, "D4": 0.25, "D8": 0.125}
+
+
+def _or_unordered(relation: Combine) -> Combine:
+    return lambda a, b: relation(a, b) | is_nan(a) | is_nan(b)
+
+
+FLOAT_RELATIONS: dict[str, Combine] = {
+    **RELATIONS,
+    **{name + "U": _or_unordered(RELATIONS[name]) for name in ("LT", "EQ", "LE", "GT", "NE", "GE")},
+    "NAN": _or_unordered(RELATIONS["F"]),
+    "NUM": lambda a, b: ~(is_nan(a) | is_nan(b)),
+}
+
+
+def canonical(x: Value) -> Value:
+    """Single precision has one NaN, whatever went in."""
+    return select(is_nan(x), NAN, x)
+
+
+def saturated(x: Value) -> Value:
+    return clamp(x, 0.0, 1.0)
+
+
+def zero_wins(a: Value, b: Value) -> tuple[Value, Value]:
+    """.FMZ: zero times anything, even NaN, is +0."""
+    zero = (a == 0) | (b == 0)
+    return select(zero, 0.0, a), select(zero, 0.0, b)
+
+
+def _singles(op: Operation, count: int, flushes: bool) -> list[Value]:
+    return [floats.flush(x) if flushes else x for x in op.sources(count, F32)]
+
+
+@meaning("FADD", "FMUL", "FFMA")
+def arithmetic(op: Operation) -> None:
+    result, mode, scale, zero_mode = op.take(), op.rounding(), op.option(_SCALES, 1.0), op.has("FMZ")
+    flushes = op.has("FTZ") or zero_mode
+    a, b, *addend = _singles(op, len(op.remaining), flushes)
+    a, b = zero_wins(a, b) if zero_mode else (a, b)
+    if op.mnemonic == "FFMA":
+        value = floats.narrow_fma(a, b, addend[0], SINGLE, mode)
+    elif op.mnemonic == "FADD":
+        value = a + b if mode == Rounding.NEAREST else floats.narrow_fma(a, const(1.0, F32), b, SINGLE, mode)
+    elif mode == Rounding.NEAREST and scale == 1:
+        value = a * b
+    else:
+        value = floats.round_to(a.to(F64) * b.to(F64) * scale, SINGLE, mode)
+    value = floats.flush(value) if flushes else value
+    op.put(result, saturated(value) if op.has("SAT") else canonical(value))
+
+
+@meaning("FSEL")
+def choose(op: Operation) -> None:
+    result, (a, b) = op.take(), _singles(op, 2, op.has("FTZ"))
+    op.put(result, select(op.predicate(), a, b))
+
+
+def prefers_first(a: Value, b: Value, smaller: Value) -> Value:
+    """For minimum and maximum: a number beats a NaN, and -0 is below +0."""
+    greater = (a > b) | (a == b) & floats.is_negative(b) & ~floats.is_negative(a)
+    return ~is_nan(a) & (is_nan(b) | greater ^ smaller)
+
+
+def extreme(op: Operation, a: Value, b: Value, smaller: Value) -> Value:
+    value = select(prefers_first(a, b, smaller), a, b)
+    op.has("NAN")
+    return select(is_nan(a) | is_nan(b), NAN, value) if "NAN" in op.instruction.modifiers else value
+
+
+@meaning("FMNMX")
+def minimum_or_maximum(op: Operation) -> None:
+    result, flushes = op.take(), op.has("FTZ")
+    if op.remaining[0].kind == "P":
+        raise op.unsupported(".IS_A")
+    signs = op.bits(op.remaining[0]) ^ op.bits(op.remaining[1]) if op.has("XORSIGN") else None  # before - and | |
+    a, b = _singles(op, 2, flushes)
+    value = extreme(op, a, b, op.predicate())
+    op.put(result, canonical(value if signs is None else floats.with_sign_of(value, signs.view(F32))))
+
+
+@meaning("FSETP")
+def compare(op: Operation) -> None:
+    first, second, (a, b) = op.take(), op.take(), _singles(op, 2, op.has("FTZ"))
+    set_predicates(op, first, second, op.option(FLOAT_RELATIONS)(a, b), op.predicate())
+
+
+@meaning("FSET")
+def compare_to_number(op: Operation) -> None:
+    op.has("BF")
+    result, (a, b) = op.take(), _singles(op, 2, op.has("FTZ"))
+    truth = op.option(COMBINE)(op.option(FLOAT_RELATIONS)(a, b), op.predicate())
+    op.put(result, select(truth, const(1.0, F32), 0.0))
+
+
+@meaning("FCHK")
+def check_division(op: Operation) -> None:
+    """Whether the exponents are too extreme for the compiler's quick sequence for a / b."""
+    result = op.take()
+    a, b = (bits_of(x).field(23, 8).view(I32) - 127 for x in op.sources(2, F32))
+    op.put(result, (a <= -103) | (a >= 128) | (b <= -126) | (b >= 125) | (a - b <= -125) | (a - b >= 127))
+
+
+def quiet(x: Value) -> Value:
+    return (bits_of(x) | 1 << 51).view(F64)
+
+
+def with_double_nan(value: Value, *sources: Value) -> Value:
+    """Double precision passes on the payload of the first NaN among `sources`."""
+    nan = DOUBLE_NAN
+    for source in reversed(sources):
+        nan = select(is_nan(source), quiet(source), nan)
+    return select(is_nan(value), nan, value)
+
+
+def double_source(op: Operation) -> tuple[Value, Value]:
+    """With its signs and without: they leave a NaN alone."""
+    operand = op.take()
+    plain = op.bits(operand, F64)
+    return op.signed(operand, plain), plain
+
+
+@meaning("DADD", "DMUL", "DFMA")
+def double_arithmetic(op: Operation) -> None:
+    result, mode = op.take(), op.rounding()
+    (a, b, *addend), plain = zip(*[double_source(op) for _ in range(len(op.remaining))], strict=True)
+    if op.mnemonic == "DFMA":
+        value = floats.double_fma(a, b, addend[0], mode)
+    elif op.mnemonic == "DADD":
+        value = a + b if mode == Rounding.NEAREST else floats.double_fma(a, const(1.0, F64), b, mode)
+    else:
+        neutral = const(0.0 if mode == Rounding.DOWN else -0.0, F64)
+        value = a * b if mode == Rounding.NEAREST else floats.double_fma(a, b, neutral, mode)
+    op.put(result, with_double_nan(value, *plain[1:], plain[0]))
+
+
+@meaning("DSETP")
+def double_compare(op: Operation) -> None:
+    first, second, a, b, condition = op.take(), op.take(), op.double(), op.double(), op.predicate()
+    if (smaller := op.option({"MIN": 1, "MAX": 0}, -1)) < 0:
+        set_predicates(op, first, second, op.option(FLOAT_RELATIONS)(a, b), condition)
+        return
+    combine = op.option(COMBINE)
+    op.put(first, combine(prefers_first(a, b, const(smaller, condition.type)), condition))
+    op.put(second, is_nan(a) & is_nan(b))

@@ -1,0 +1,146 @@
+"""Branches, calls, convergence barriers and the block's barriers."""
+
+import re
+
+from lanestep.engine.memory import CODE_WINDOW
+from lanestep.lanes.functions import ACTIVE, PRESENT, ballot, first_active, wave_property
+from lanestep.lanes.trace import Registers
+from lanestep.lanes.values import TRUE, U32, U64, Value, const, select
+from lanestep.targets.nvidia.encoding.forms import WORD_BYTES
+from lanestep.targets.nvidia.encoding.operands import Operand
+from lanestep.targets.nvidia.machine import REDUCTION, B
+from lanestep.targets.nvidia.meanings.operation import ZERO, Operation, meaning
+
+_COUNT, _AND, _OR = range(3)
+
+
+def _code_address(op: Operation, offset: int) -> Value:
+    return op.bits(Operand("I", (CODE_WINDOW + offset,)), U64)
+
+
+def _is_divergent(members: Value) -> Value:
+    """Whether any of `members` is somewhere else."""
+    return members.to(U64) & wave_property("live") & ~ballot(PRESENT) != 0
+
+
+@meaning("BRA")
+def branch(op: Operation) -> None:
+    taken, mode = op.predicate(TRUE), op.option({"U": "U", "DIV": "DIV", "CONV": "CONV"}, "")
+    if mode == "U":  # only if all lanes agree
+        taken = ballot(taken & ACTIVE) == ballot(PRESENT)
+    elif mode:
+        divergent = _is_divergent(op.source() if len(op.remaining) > 1 else const(-1, U32))
+        taken &= divergent if mode == "DIV" else ~divergent
+    op.trace.branch(op.literal(), taken)
+
+
+@meaning("BRX", "BRXU", "CALL", "RET")
+def jump(op: Operation) -> None:
+    """A call saves nothing: the code itself puts the return address into registers."""
+    op.has("NOINC", "NODEC", "REL")
+    absolute, taken = op.has("ABS"), op.predicate(TRUE)
+    if op.remaining[0].kind == "I" and not absolute:
+        op.trace.branch(op.literal(), taken)
+        return
+    if op.remaining[0].kind not in ("R", "UR"):
+        raise op.unsupported("a call to another section")
+    base, offset = op.source(U64), op.literal() if op.remaining else 0
+    if op.mnemonic.startswith("BRX"):
+        offset += op.instruction.address + WORD_BYTES
+    op.trace.jump(base + _code_address(op, offset - CODE_WINDOW * absolute), taken)
+
+
+@meaning("LEPC", "ULEPC")
+def load_address(op: Operation) -> None:
+    op.put(op.take(), _code_address(op, op.literal() if op.remaining else op.instruction.address + WORD_BYTES))
+
+
+@meaning("EXIT")
+def exit_(op: Operation) -> None:
+    op.trace.exit(op.predicate(TRUE))
+
+
+@meaning("BPT")
+def trap(op: Operation) -> None:
+    op.option({"TRAP": True})
+    op.trace.trap(f"the kernel trapped with code {op.literal() if op.remaining else 0}")
+
+
+@meaning("YIELD", "NANOSLEEP")
+def give_way(op: Operation) -> None:
+    op.has("RAND", "WARP")
+    op.trace.give_way(op.predicate(TRUE))
+    op.sources(len(op.remaining))  # how long to sleep
+
+
+def _convergence_barrier(op: Operation) -> Registers:
+    name = op.take().name
+    if not re.fullmatch(r"B\d+", name):
+        raise op.unsupported(name)
+    return Registers(B, int(name[1:]))
+
+
+@meaning("BSSY")
+def begin_region(op: Operation) -> None:
+    members = ballot(op.predicate(TRUE) & ACTIVE)
+    op.trace.write(_convergence_barrier(op), [members])
+    op.literal()  # the lanes meet wherever they find a BSYNC, whatever this address says
+
+
+@meaning("BSYNC")
+def end_region(op: Operation) -> None:
+    waits = op.predicate(TRUE)
+    op.trace.rejoin(_convergence_barrier(op), waits)
+
+
+@meaning("BREAK")
+def leave_region(op: Operation) -> None:
+    leaving, barrier = ballot(op.predicate(TRUE) & ACTIVE), _convergence_barrier(op)
+    op.trace.write(barrier, [op.trace.read(barrier)[0] & ~leaving])
+
+
+@meaning("BMOV")
+def move_barrier(op: Operation) -> None:
+    op.option({"32": True})
+    if op.remaining[0].kind == "N":
+        op.trace.write(_convergence_barrier(op), [first_active(op.source()).to(U64)])
+        return
+    result, barrier = op.take(), _convergence_barrier(op)
+    op.put(result, op.trace.read(barrier)[0].to(U32))
+    if op.has("CLEAR"):
+        op.trace.write(barrier, [const(0, U64)])
+
+
+@meaning("WARPSYNC")
+def meet(op: Operation) -> None:
+    waits, members = op.predicate(TRUE), const(-1, U32) if op.has("ALL") else op.source()
+    collective = op.has("COLLECTIVE")
+    if collective:
+        op.literal()  # where the collective operation ends
+    op.trace.meet(members, waits, same_place=collective)
+
+
+@meaning("ENDCOLLECTIVE")
+def end_collective(op: Operation) -> None:
+    op.predicate(TRUE)
+
+
+@meaning("BAR")
+def barrier(op: Operation) -> None:
+    op.has("DEFER_BLOCKING")
+    waits = op.option({"SYNC": True, "RED": True, "ARV": False})
+    operands = [operand for operand in op.remaining if operand.kind != "P"]
+    number, threads = [*map(first_active, op.sources(len(operands))), ZERO][:2]
+    if [operand.kind for operand in operands] == ["R", "R"]:  # one register holds both
+        threads >>= 16
+    if "RED" in op.instruction.modifiers:
+        op.trace.write(Registers(REDUCTION, 0), [const(op.option({"POPC": _COUNT, "AND": _AND, "OR": _OR}), U32)])
+    op.trace.barrier(number, threads & 0xFFF, waits, op.predicate(~TRUE))
+
+
+@meaning("B2R")
+def barrier_result(op: Operation) -> None:
+    op.option({"RESULT": True})
+    votes, threads = wave_property("barrier_votes"), wave_property("barrier_threads")
+    op.put(op.take(), votes.to(U32))
+    op.put(op.take_predicate(), select(op.trace.read(Registers(REDUCTION, 0))[0] == _AND, votes == threads, votes != 0))

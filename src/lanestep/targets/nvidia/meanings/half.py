@@ -1,0 +1,94 @@
+"""Pairs of 16-bit floats, half or bfloat, in one register."""
+
+from lanestep.lanes import floats
+from lanestep.lanes.floats import BFLOAT, HALF, Format, Rounding, is_nan
+from lanestep.lanes.functions import maximum
+from lanestep.lanes.values import F32, Value, const, select
+from lanestep.targets.nvidia.encoding.operands import RZ, Operand
+from lanestep.targets.nvidia.meanings.floating import FLOAT_RELATIONS, canonical, extreme, saturated, zero_wins
+from lanestep.targets.nvidia.meanings.integer import COMBINE, packed, set_predicates
+from lanestep.targets.nvidia.meanings.operation import Operation, meaning
+
+_SWIZZLES = {".H0_H0": (0, 0), ".H1_H1": (16, 16), ".H0_NH1": (16, 0)}
+# The compiler's way to move a constant on another pipe is -RZ * RZ + constant.
+_MINUS_ZERO_PRODUCT = [Operand("R", (RZ,), ("-",)), Operand("R", (RZ,))]
+
+
+def narrow_bits(x: Value, format: Format) -> Value:
+    """`x` must fit the format exactly. Its one NaN has all bits set but the sign."""
+    return select(is_nan(x), (1 << format.bits - 1) - 1, floats.pack(x, format))
+
+
+def rectified(x: Value) -> Value:
+    return select(is_nan(x), x, maximum(x, 0.0))
+
+
+def _format(op: Operation) -> Format:
+    return BFLOAT if op.has("BF16_V2") else HALF
+
+
+def _pair(op: Operation, format: Format, flushes: bool) -> list[Value]:
+    """The next source as two F32 values, the low half first."""
+    operand = op.take()
+    if operand.kind in ("F16", "BF16"):  # two immediates, the high one first
+        values = [floats.unpack(op.bits(half), format) for half in (op.take(), operand)]
+    else:
+        bits = op.bits(operand)
+        low, high = (floats.unpack(bits >> at, format) for at in op.selector(operand, _SWIZZLES, (0, 16)))
+        values = [op.signed(operand, value) for value in (-low if ".H0_NH1" in operand.marks else low, high)]
+    return [floats.flush(value, format) if flushes else value for value in values]
+
+
+@meaning("HADD2", "HMUL2", "HFMA2")
+def arithmetic(op: Operation) -> None:
+    op.has("MMA")
+    result, format, zero_mode = op.take(), _format(op), op.has("FMZ")
+    flushes, saturates, rectifies = op.has("FTZ") or zero_mode, op.has("SAT"), op.has("RELU")
+    is_move = op.mnemonic == "HFMA2" and op.remaining[:2] == _MINUS_ZERO_PRODUCT
+    pairs = [_pair(op, format, flushes) for _ in range(3 if op.mnemonic == "HFMA2" else 2)]
+    if op.mnemonic == "HADD2" and op.has("F32"):
+        total = pairs[0][0] + pairs[1][0]
+        op.put(result, saturated(total) if saturates else canonical(total))
+        return
+    halves = []
+    for a, b, *addend in zip(*pairs, strict=True):
+        a, b = zero_wins(a, b) if zero_mode else (a, b)
+        a, b, c = (a, const(1.0, F32), b) if op.mnemonic == "HADD2" else (a, b, (*addend, const(-0.0, F32))[0])
+        value = c if is_move else floats.narrow_fma(a, b, c, format, Rounding.NEAREST)
+        value = floats.flush(value, format) if flushes else value
+        halves.append(narrow_bits(saturated(value) if saturates else rectified(value) if rectifies else value, format))
+    op.put(result, packed(16, halves))
+
+
+def _two_pairs(op: Operation, format: Format) -> list[tuple[Value, Value]]:
+    flushes = op.has("FTZ")
+    return list(zip(_pair(op, format, flushes), _pair(op, format, flushes), strict=True))
+
+
+@meaning("HMNMX2")
+def minimum_or_maximum(op: Operation) -> None:
+    result, format = op.take(), _format(op)
+    if op.remaining[0].kind == "P":
+        raise op.unsupported("predicate results")
+    pairs, smaller = _two_pairs(op, format), op.predicate()
+    op.put(result, packed(16, [narrow_bits(extreme(op, a, b, smaller), format) for a, b in pairs]))
+
+
+@meaning("HSET2")
+def compare_to_number(op: Operation) -> None:
+    result, format, relation, combine = op.take(), _format(op), op.option(FLOAT_RELATIONS), op.option(COMBINE)
+    pairs, condition = _two_pairs(op, format), op.predicate()
+    true = format.bias << format.fraction_bits if op.has("BF") else 0xFFFF
+    op.put(result, packed(16, [select(combine(relation(a, b), condition), true, 0) for a, b in pairs]))
+
+
+@meaning("HSETP2")
+def compare(op: Operation) -> None:
+    first, second, relation = op.take(), op.take(), op.option(FLOAT_RELATIONS)
+    (low, high), condition = [relation(a, b) for a, b in _two_pairs(op, _format(op))], op.predicate()
+    if op.has("H_AND"):
+        set_predicates(op, first, second, low & high, condition)
+        return
+    combine = op.option(COMBINE)
+    op.put(first, combine(low, condition))
+    op.put(second, combine(high, condition))

@@ -1,0 +1,186 @@
+"""Integer arithmetic, comparisons and moves. The uniform datapath's instructions mean the same on its registers."""
+
+import operator
+from collections.abc import Callable, Sequence
+
+from lanestep.lanes.functions import halves, maximum, minimum
+from lanestep.lanes.values import FALSE, I32, I64, TRUE, U32, U64, Type, Value, const, select
+from lanestep.targets.nvidia.encoding.operands import Operand
+from lanestep.targets.nvidia.meanings.operation import ZERO, Operation, meaning
+
+Combine = Callable[[Value, Value], Value]
+COMBINE: dict[str, Combine] = {"AND": operator.and_, "OR": operator.or_, "XOR": operator.xor}
+RELATIONS: dict[str, Combine] = {
+    "LT": operator.lt, "EQ": operator.eq, "LE": operator.le, "GT": operator.gt, "NE": operator.ne, "GE": operator.ge,
+    "F": lambda a, b: FALSE, "T": lambda a, b: TRUE,
+}  # fmt: skip
+_SECOND_CARRY_BIT = 84
+
+
+def set_predicates(op: Operation, first: Operand, second: Operand, result: Value, condition: Value) -> None:
+    """What every compare instruction ends with."""
+    combine = op.option(COMBINE)
+    op.put(first, combine(result, condition))
+    op.put(second, combine(~result, condition))
+
+
+def _terms(op: Operation, operand: Operand, value: Value) -> list[Value]:
+    """An adder negates by inverting and carrying in 1, which shows in its carry out."""
+    if op.marked(operand, "-"):
+        return [~value, const(1, value.type)]
+    return [~value if op.marked(operand, "~") else value]
+
+
+def _next_terms(op: Operation, type: Type = U32) -> list[Value]:
+    operand = op.take()
+    return _terms(op, operand, op.bits(operand, type))
+
+
+def _add(terms: Sequence[Value]) -> tuple[Value, list[Value]]:
+    """The sum, and whether adding each further term carried."""
+    total, carries = terms[0], []
+    for term in terms[1:]:
+        if not term.is_constant(0):
+            total += term
+            carries.append(total < term)
+    return total, carries
+
+
+def _carried(carries: Sequence[Value]) -> tuple[Value, Value]:
+    """At least once, and at least twice."""
+    once = twice = FALSE
+    for carry in carries:
+        once, twice = once | carry, twice | once & carry
+    return once, twice
+
+
+def _carry_in(op: Operation, type: Type = U32) -> Value:
+    return op.predicate(FALSE).to(type)
+
+
+@meaning("MOV", "UMOV")
+def move(op: Operation) -> None:
+    op.put(op.take(), op.source())
+
+
+@meaning("SEL", "USEL")
+def choose(op: Operation) -> None:
+    result, a, b = op.take(), op.source(), op.source()
+    op.put(result, select(op.predicate(), a, b))
+
+
+@meaning("IADD3", "UIADD3")
+def add_three(op: Operation) -> None:
+    op.has("X")
+    result, first_carry, second_carry = op.take(), op.take_predicate(), op.take_predicate()
+    if first_carry and op.instruction.form.slots[1].fields[0].runs[0][0] == _SECOND_CARRY_BIT:
+        first_carry, second_carry = None, first_carry  # a lone predicate is spelled alike in either place
+    total, carries = _add([*_next_terms(op), *_next_terms(op), *_next_terms(op), _carry_in(op), _carry_in(op)])
+    once, twice = _carried(carries)
+    op.put(result, total)
+    op.put(first_carry, once)
+    op.put(second_carry, twice)
+
+
+@meaning("IMAD", "UIMAD")
+def multiply_add(op: Operation) -> None:
+    op.has("MOV", "IADD", "SHL", "X")
+    wide, high, type = op.has("WIDE"), op.has("HI"), U32 if op.has("U32") else I32
+    result, carry = op.take(), op.take_predicate()
+    a, b = op.sources(2, type)
+    product = (a.to(I64) * b.to(I64)).view(U64) if wide or high else (a * b).view(U32)
+    total, carries = _add([product, *_next_terms(op, product.type), _carry_in(op, product.type)])
+    op.put(result, halves(total)[1] if high else total)
+    op.put(carry, _carried(carries)[0])
+
+
+@meaning("LEA", "ULEA")
+def shift_add(op: Operation) -> None:
+    op.has("X")
+    result, carry, a = op.take(), op.take_predicate(), op.take()
+    low, addend = op.bits(a), _next_terms(op)
+    if op.has("HI"):
+        high = (low.view(I32) >> 31).view(U32) if op.has("SX32") else op.source()
+        amount = op.source()
+        shifted = high << amount | low >> 32 - amount
+    else:
+        shifted = low << op.source()
+    total, carries = _add([*_terms(op, a, shifted), *addend, _carry_in(op)])
+    op.put(result, total)
+    op.put(carry, _carried(carries)[0])
+
+
+@meaning("ISETP", "UISETP")
+def compare(op: Operation) -> None:
+    first, second = op.take(), op.take()
+    a, b = op.sources(2, U32 if op.has("U32") else I32)
+    name, condition = op.option({name: name for name in RELATIONS}), op.predicate()
+    result = RELATIONS[name](a, b)
+    if op.has("EX"):  # the high words of a longer number: where they are equal, the low words have decided
+        low_result = op.predicate()
+        result = result if name in ("F", "T") else select(a == b, low_result, result)
+    set_predicates(op, first, second, result, condition)
+
+
+@meaning("IABS")
+def absolute(op: Operation) -> None:
+    op.put(op.take(), abs(op.source(I32)))
+
+
+def _parts(op: Operation, count: int) -> tuple[int, list[list[Value]]]:
+    """The width of a part, and for each part of the word, whole or half, that part of `count` sources."""
+    type, width = op.option({"U32": (U32, 32), "S16x2": (I32, 16), "U16x2": (U32, 16), "16x2": (U32, 16)}, (I32, 32))
+    sources = [(operand, op.bits(operand, type)) for operand in [op.take() for _ in range(count)]]
+    return width, [
+        [op.signed(operand, bits.field(at, width)) for operand, bits in sources] for at in range(0, 32, width)
+    ]
+
+
+def packed(width: int, parts: Sequence[Value]) -> Value:
+    """A word from the low bits of each part, the first lowest."""
+    return sum((part.view(U32).field(0, width) << width * index for index, part in enumerate(parts)), ZERO)
+
+
+@meaning("VIADD")
+def add_parts(op: Operation) -> None:
+    result, (width, parts) = op.take(), _parts(op, 2)
+    op.put(result, packed(width, [a + b for a, b in parts]))
+
+
+@meaning("VIMNMX", "IMNMX", "VIMNMX3", "VIADDMNMX")
+def extreme(op: Operation) -> None:
+    result, rectify = op.take(), op.has("RELU")
+    if op.remaining[0].kind == "P":
+        raise op.unsupported("predicate results")
+    (width, parts), smaller = _parts(op, len(op.remaining) - 1), op.predicate()
+    winners = []
+    for best, *others in parts:
+        if op.mnemonic == "VIADDMNMX":
+            best = (best + others.pop(0)).field(0, width)
+        for other in others:
+            best = select(smaller, minimum(best, other), maximum(best, other))
+        winners.append(maximum(best, 0) if rectify else best)
+    op.put(result, packed(width, winners))
+
+
+@meaning("VABSDIFF")
+def absolute_difference(op: Operation) -> None:
+    result, (a, b) = op.take(), op.sources(2, U32 if op.has("U32") else I32)
+    op.put(result, (maximum(a, b) - minimum(a, b)).view(U32) + op.source())
+
+
+@meaning("VABSDIFF4")
+def absolute_differences(op: Operation) -> None:
+    result, (a, b), total = op.take(), op.sources(2, U32 if op.has("U8") else I32), op.source()
+    parts = [abs((a.field(start, 8) - b.field(start, 8)).view(I32)).view(U32) for start in range(0, 32, 8)]
+    op.put(result, sum(parts, total) if op.has("ACC") else packed(8, parts))
+
+
+@meaning("IDP")
+def dot_product(op: Operation) -> None:
+    count, first = op.option({"4A": 4, "2A": 2}), op.option({"LO": 0, "HI": 2}, 0)
+    types = {"U8": U32, "S8": I32, "U16": U32, "S16": I32}
+    result, a, b, total = op.take(), op.source(op.option(types)), op.source(op.option(types)), op.source()
+    for index in range(count):
+        total += a.field(32 // count * index, 32 // count).view(U32) * b.field(8 * (first + index), 8).view(U32)
+    op.put(result, total)

@@ -1,0 +1,180 @@
+"""An instruction as its meaning sees it: modifiers to ask about, and operands to take from left to right.
+
+Guards, RZ and PT, negation and absolute value are dealt with here, once. A modifier or an operand that the meaning
+never asked about makes the instruction unsupported, so none is ever ignored by accident.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import TypeVar
+
+from lanestep.core.errors import UnsupportedError
+from lanestep.engine.layout import REGION_SHIFT
+from lanestep.engine.memory import CONSTANT_WINDOW
+from lanestep.lanes.floats import Rounding
+from lanestep.lanes.functions import halves, join, lanes_of
+from lanestep.lanes.trace import Address, Registers, Space, Trace
+from lanestep.lanes.values import BOOL, F32, F64, TRUE, U32, Type, Value, const
+from lanestep.targets.nvidia.encoding.codec import SassInstruction
+from lanestep.targets.nvidia.encoding.operands import FLOAT_LAYOUT, PT, ZERO_REGISTER, Operand, spell
+from lanestep.targets.nvidia.machine import FILES
+
+Meaning = Callable[["Operation"], None]
+MEANINGS: dict[str, Meaning] = {}
+Option = TypeVar("Option")
+
+ZERO = const(0, U32)
+_ROUNDINGS = {"RN": Rounding.NEAREST, "RM": Rounding.DOWN, "RP": Rounding.UP, "RZ": Rounding.ZERO}
+
+
+def meaning(*mnemonics: str) -> Callable[[Meaning], Meaning]:
+    def register(function: Meaning) -> Meaning:
+        MEANINGS.update(dict.fromkeys(mnemonics, function))
+        return function
+
+    return register
+
+
+class Operation:
+    def __init__(self, instruction: SassInstruction, trace: Trace | None = None) -> None:
+        self.instruction = instruction
+        self.trace = trace or Trace()
+        self.inexact = False
+        self._modifiers = list(instruction.modifiers)
+        self._operands = list(instruction.operands)
+        self._marks: list[tuple[Operand, list[str]]] = []
+        # The guard is read at run time even if it is PT, so that guarded and plain instructions share a handler.
+        guard = instruction.guard or Operand("P", (PT,))
+        flip = self.trace.immediate(-1 if guard.marks else 0)
+        value = self.trace.read(Registers(FILES[guard.kind], guard.number))[0]
+        self.trace.guard = value ^ (flip != 0 if value.uniform else lanes_of(flip))
+
+    @property
+    def mnemonic(self) -> str:
+        return self.instruction.mnemonic
+
+    def unsupported(self, what: str) -> UnsupportedError:
+        return UnsupportedError(f"{self.mnemonic} has no meaning yet with {what}")
+
+    def finish(self) -> None:
+        self.trace.writes.reverse()  # where two results name one register, the chip keeps the first
+        if self._modifiers:
+            raise self.unsupported("." + self._modifiers[0])
+        for operand in [*self._operands, *(operand for operand, marks in self._marks if marks)]:
+            raise self.unsupported(f"the operand {spell(operand).strip()}")
+
+    # Modifiers
+
+    def has(self, *modifiers: str) -> bool:
+        """Whether any of these is there."""
+        before = len(self._modifiers)
+        self._modifiers = [modifier for modifier in self._modifiers if modifier not in modifiers]
+        return len(self._modifiers) < before
+
+    def option(self, options: Mapping[str, Option], default: Option | None = None) -> Option:
+        """The value for the first modifier that is among `options`."""
+        for modifier in self._modifiers:
+            if modifier in options:
+                self._modifiers.remove(modifier)
+                return options[modifier]
+        if default is None:
+            raise self.unsupported("." + ".".join(self._modifiers) if self._modifiers else "no modifier")
+        return default
+
+    def rounding(self) -> Rounding:
+        return self.option(_ROUNDINGS, Rounding.NEAREST)
+
+    # Operands
+
+    @property
+    def remaining(self) -> Sequence[Operand]:
+        return self._operands
+
+    def take(self) -> Operand:
+        if not self._operands:
+            raise self.unsupported("so few operands")
+        operand = Operand(*self._operands.pop(0))
+        self._marks.append((operand, [mark for mark in operand.marks if mark != ".reuse" and mark[0] != "="]))
+        return operand
+
+    def take_predicate(self) -> Operand | None:
+        """The vendor leaves some predicates out where they are PT."""
+        return self.take() if self._operands and self._operands[0].kind in ("P", "UP") else None
+
+    def marked(self, operand: Operand, mark: str) -> bool:
+        for taken, marks in self._marks:
+            if taken is operand and mark in marks:
+                marks.remove(mark)
+        return mark in operand.marks
+
+    def selector(self, operand: Operand, options: Mapping[str, Option], default: Option) -> Option:
+        return next((value for mark, value in options.items() if self.marked(operand, mark)), default)
+
+    def registers(self, file: str, number: int | None, count: int = 1) -> list[Value]:
+        if number is None or number == ZERO_REGISTER[file]:
+            return [TRUE if FILES[file].type == BOOL else ZERO] * count
+        return self.trace.read(Registers(FILES[file], number, count))
+
+    def offset(self, operand: Operand) -> Value:
+        """The 32-bit sum of the terms in an operand's last bracket."""
+        index = self.registers("R", operand.term("R"))[0] * self.selector(operand, {":X4": 4, ":X8": 8, ":X16": 16}, 1)
+        return index + (self.registers("UR", operand.term("UR"))[0] + self.trace.immediate(operand.term("I") or 0))
+
+    def constant_address(self, operand: Operand) -> Address:
+        if not operand.kind.startswith("c["):
+            raise self.unsupported(f"the operand {spell(operand)}")
+        high = self.trace.immediate(CONSTANT_WINDOW + (operand.number << REGION_SHIFT) >> 32)
+        return Address(Space.CONSTANT, self.offset(operand) & 0xFFFF, high)
+
+    def words(self, operand: Operand, count: int = 1) -> list[Value]:
+        """The bits of a register, a constant or an immediate, whatever its marks."""
+        if operand.kind in ("R", "UR"):
+            return self.registers(operand.kind, operand.number, count)
+        if operand.kind == "F64" and count == 2:
+            return [ZERO, self.trace.immediate(operand.number)]
+        if operand.kind == "I" or operand.kind in FLOAT_LAYOUT:
+            return [self.trace.immediate(operand.number >> 32 * index) for index in range(count)]
+        return self.trace.load(self.constant_address(operand), U32, count)
+
+    def bits(self, operand: Operand, type: Type = U32) -> Value:
+        return (join(*self.words(operand, 2)) if type.bits == 64 else self.words(operand)[0]).view(type)
+
+    def signed(self, operand: Operand, value: Value) -> Value:
+        """`value` under the operand's bars and signs."""
+        value = abs(value) if self.marked(operand, "|") else value
+        value = ~value if self.marked(operand, "~") else value
+        return -value if self.marked(operand, "-") else value
+
+    def source(self, type: Type = U32) -> Value:
+        operand = self.take()
+        return self.signed(operand, self.bits(operand, type))
+
+    def sources(self, count: int, type: Type = U32) -> list[Value]:
+        return [self.source(type) for _ in range(count)]
+
+    def single(self) -> Value:
+        return self.source(F32)
+
+    def double(self) -> Value:
+        return self.source(F64)
+
+    def literal(self) -> int:
+        """An immediate that shapes the handler, such as a truth table."""
+        return self.take().number
+
+    def predicate(self, default: Value | None = None) -> Value:
+        operand = self.take_predicate()
+        if operand is None:
+            if default is None:
+                raise self.unsupported("these operands")
+            return default
+        value = self.registers(operand.kind, operand.number)[0]
+        return ~value if self.marked(operand, "!") else value
+
+    def put(self, operand: Operand | None, *values: Value) -> None:
+        """Write to a register and those after it. 64 bits take two."""
+        if operand is not None and operand.kind not in ZERO_REGISTER:
+            raise self.unsupported(f"the operand {spell(operand)}")
+        if operand is None or operand.number == ZERO_REGISTER[operand.kind]:
+            return
+        words = [word for value in values for word in (halves(value) if value.type.bits == 64 else (value,))]
+        self.trace.write(Registers(FILES[operand.kind], operand.number, len(words)), words)

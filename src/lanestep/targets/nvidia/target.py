@@ -1,0 +1,76 @@
+"""One NVIDIA architecture as a Target."""
+
+from collections.abc import Mapping
+from functools import cache
+from typing import Any
+
+from lanestep.core.errors import Error, LaunchError, ParseError, quoted
+from lanestep.core.types import Array
+from lanestep.engine.evaluate import Register, evaluate
+from lanestep.source.lines import Line, read_lines
+from lanestep.targets.nvidia import machine
+from lanestep.targets.nvidia.encoding import control
+from lanestep.targets.nvidia.encoding.codec import SassInstruction, decode_bytes, encode_statement, split_parts
+from lanestep.targets.nvidia.encoding.forms import WORD_BYTES
+from lanestep.targets.nvidia.encoding.operands import ZERO_REGISTER
+from lanestep.targets.nvidia.encoding.syntax import parse_statement, physical_register
+from lanestep.targets.nvidia.encoding.table import load_table
+from lanestep.targets.nvidia.hazards.timing import safest_control
+from lanestep.targets.nvidia.meanings import step_of
+
+ARCHITECTURES = ("sm_90", "sm_90a")
+
+
+def _register(name: str) -> Register:
+    try:
+        operand = physical_register(name)
+    except Error:
+        operand = None
+    if operand is None or operand.number == ZERO_REGISTER[operand.kind]:
+        raise LaunchError(
+            f"{quoted(name)} is no register that holds a value; those are R0-R254, P0-P6, UR0-UR62 and UP0-UP6"
+        )
+    return machine.FILES[operand.kind], operand.number
+
+
+def _single_line(text: str) -> Line:
+    lines = list(read_lines(text, "<text>"))
+    if len(lines) != 1:
+        raise ParseError(f"expected one instruction, and no label, but found {quoted(text)}")
+    return lines[0]
+
+
+class SassTarget:
+    wave_size = machine.WARP_SIZE
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self._table = load_table(name)
+
+    def __repr__(self) -> str:
+        return f"<target {self.name}>"
+
+    def decode(self, raw: bytes, *, address: int = 0) -> SassInstruction:
+        return decode_bytes(self._table, raw, address)
+
+    def encode(self, text: str, *, address: int = 0) -> bytes:
+        line = _single_line(text)
+        with line.blamed():
+            prefix, body, patch = split_parts(line.text)
+            word = patch.apply(encode_statement(self._table, parse_statement(body), address))
+            if prefix is None:
+                instruction = SassInstruction(self._table, word | control.Control(1).bits, address)
+                prefix = safest_control(instruction)
+                # Reuse flags count only without the yield flag, which limits the stall.
+                if word & control.REUSE_MASK:
+                    prefix = prefix._replace(stall=control.MAX_STALL_WITHOUT_YIELD, yields=False)
+        return (word | prefix.bits).to_bytes(WORD_BYTES, "little")
+
+    def evaluate(self, text: str, state: Mapping[str, Any], *, mask: Any = None) -> dict[str, Array]:
+        instruction = self.decode(self.encode(text))
+        given = {_register(str(name)): value for name, value in state.items()}
+        written = evaluate(machine.MACHINE, step_of(instruction), str(instruction), given, mask)
+        return {f"{file.name}{number}": values for (file, number), values in written.items()}
+
+
+sass_target = cache(SassTarget)

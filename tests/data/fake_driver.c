@@ -1,0 +1,41 @@
+// Stands in for libcuda.so.1, so that the real cuda-bindings can be driven with no GPU. Every launch does vector_add.
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+static int allocations, contexts, polls;
+static int succeed(void) { return 0; }
+static int version(int* out) { *out = 13000; return 0; }
+static int first_device(int* out) { *out = 0; return 0; }
+static int name(char* out) { strcpy(out, "Fake"); return 0; }
+static int attribute(int* out, int which) { *out = which == 75 ? atoi(getenv("FAKE_MAJOR")) : 0; return 0; }
+static int handle(void** out) { *out = &contexts; return 0; }
+static int push(void) { contexts++; return 0; }
+static int pop(void) { printf("pop, with %d allocations\n", allocations); contexts--; return 0; }
+static int load(void** out, const char* image) { return memcmp(image, "\177ELF", 4) || !contexts ? 200 : handle(out); }
+static int function(void** out, void* module, const char* kernel) { printf("function %s\n", kernel); return handle(out); }
+static int set_attribute(void* function, int which, int value) { printf("attribute %d = %d\n", which, value); return 0; }
+static int allocate(void** out, size_t size) { allocations++; *out = malloc(size); return 0; }
+static int release(void* memory) { allocations--; free(memory); return 0; }
+static int copy(void* to, void* from, size_t size) { memcpy(to, from, size); return 0; }
+static int query(void) { return polls++ < 3 ? 600 : atoi(getenv("FAKE_STATUS")); }
+
+static int launch(void* function, int gx, int gy, int gz, int bx, int by, int bz, int shared, void* stream, void** values) {
+  printf("launch %d %d %d, %d %d %d, %d\n", gx, gy, gz, bx, by, bz, shared);
+  float *a = *(float**)values[0], *b = *(float**)values[1], *out = *(float**)values[2];
+  for (int i = 0; i < *(int*)values[3]; i++) out[i] = a[i] + b[i];
+  return 0;
+}
+
+int cuGetProcAddress_v2(const char* wanted, void** out, int since, long flags, int* found) {
+  struct { const char* name; void* code; } known[] = {
+      {"cuInit", succeed}, {"cuDriverGetVersion", version}, {"cuDeviceGet", first_device}, {"cuDeviceGetName", name},
+      {"cuDeviceGetAttribute", attribute}, {"cuDevicePrimaryCtxRetain", handle}, {"cuCtxPushCurrent", push},
+      {"cuCtxPopCurrent", pop}, {"cuModuleLoadData", load}, {"cuModuleUnload", succeed}, {"cuModuleGetFunction", function},
+      {"cuFuncSetAttribute", set_attribute}, {"cuMemAlloc", allocate}, {"cuMemFree", release}, {"cuMemcpyHtoD", copy},
+      {"cuMemcpyDtoH", copy}, {"cuLaunchKernel", launch}, {"cuStreamQuery", query}};
+  *out = NULL;
+  for (size_t i = 0; i < sizeof known / sizeof *known; i++)
+    if (!strcmp(wanted, known[i].name)) *out = known[i].code;
+  return 0;
+}

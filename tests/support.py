@@ -1,0 +1,95 @@
+"""Records, vendor tools and small kernels for the tests."""
+
+import json
+import os
+import re
+import subprocess
+import sys
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import lanestep
+from lanestep.toolchains.programs import find_nvidia_program, nvidia_wheel_folders
+
+ROOT = Path(__file__).parents[1]
+SAMPLE = ROOT / "tests" / "data" / "hopper"
+FULL = Path(os.environ.get("LANESTEP_RECORDS", ROOT.parent / "shared" / "hopper"))
+RECORDS = FULL if FULL.is_dir() else SAMPLE
+EXAMPLES = sorted((ROOT / "examples").glob("*.sass"))
+BELOW_CONTROL = (1 << 105) - 1
+
+needs_full_records = pytest.mark.skipif(RECORDS == SAMPLE, reason="the full hardware records are not here")
+
+
+@cache
+def recorded_rows():
+    return json.loads((RECORDS / "instructions.json").read_text())
+
+
+def word(raw):
+    return int.from_bytes(raw, "little")
+
+
+def vendor_tool(name):
+    return find_nvidia_program(name) or pytest.skip(f"{name} is not installed")
+
+
+def vendor_output(name, *arguments, folder=None):
+    command = [vendor_tool(name), *arguments]
+    return subprocess.run(command, capture_output=True, text=True, check=True, cwd=folder, timeout=300).stdout
+
+
+def vendor_listing(path):
+    """Address, nvdisasm's text and the bytes of each instruction in a cubin."""
+    pattern = r"/\*(\w{4,})\*/\s+(.*?)\s*;\s+/\* 0x(\w+) \*/\s+/\* 0x(\w+)"
+    rows = re.findall(pattern, vendor_output("cuobjdump", "-sass", path))
+    return [(int(address, 16), text, int(high + low, 16).to_bytes(16, "little")) for address, text, low, high in rows]
+
+
+@cache
+def compile_cuda(source, arch="sm_90", options=()):
+    """A cubin from NVRTC."""
+    nvrtc = pytest.importorskip("cuda.bindings.nvrtc")
+    folders = nvidia_wheel_folders("include") or pytest.skip("the CUDA headers are not installed")
+    flags = [f"-arch={arch}", *options, *(f"-I{folder / inner}" for folder in folders for inner in ("", "cccl"))]
+    _, program = nvrtc.nvrtcCreateProgram(source.encode(), b"test.cu", 0, [], [])
+    (status,) = nvrtc.nvrtcCompileProgram(program, len(flags), [flag.encode() for flag in flags])
+    log = b" " * nvrtc.nvrtcGetProgramLogSize(program)[1]
+    nvrtc.nvrtcGetProgramLog(program, log)
+    assert not int(status), log.decode()
+    cubin = b" " * nvrtc.nvrtcGetCUBINSize(program)[1]
+    nvrtc.nvrtcGetCUBIN(program, cubin)
+    return cubin
+
+
+@cache
+def recorded_cubin():
+    """The very cubin that ran on the chip if it is at hand, else the same source compiled again."""
+    path = RECORDS / "kernels.sm_90.cubin"
+    return path.read_bytes() if path.exists() else compile_cuda((SAMPLE / "kernels.cu").read_text())
+
+
+def source(body, parameters="u32* out"):
+    return f".target sm_90\n.kernel k({parameters})\n{body}\n"
+
+
+def lane_kernel(body, preamble=""):
+    """Around `body`, R0 is the thread's index, and R2 afterwards goes to out[thread]."""
+    store = "LDC.64 R4, c[out]\nIMAD.WIDE R4, R0, 4, R4\nSTG.E [R4], R2\nEXIT"
+    return lanestep.assemble(preamble + "\n" + source(f"S2R R0, SR_TID.X\nMOV R2, RZ\n{body}\n{store}"))
+
+
+def run_lanes(body, threads=32, preamble="", **options):
+    out = np.zeros(threads, np.uint32)
+    lane_kernel(body, preamble)["k"].launch(1, threads, [out], **options)
+    return out.tolist()
+
+
+def cli(*arguments, **options):
+    command = [sys.executable, "-m", "lanestep", *map(str, arguments)]
+    result = subprocess.run(command, capture_output=True, text=True, timeout=120, **options)
+    assert "Traceback" not in result.stderr
+    return result

@@ -1,0 +1,55 @@
+"""The GPU path as far as it goes without a GPU. Tests that take the `device` fixture cover the rest."""
+
+import os
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from tests.support import ROOT, cli
+
+pytestmark = pytest.mark.skipif(
+    sys.platform != "linux" or not shutil.which("cc"), reason="needs Linux and a C compiler"
+)
+
+
+@pytest.fixture(scope="module")
+def run_on_fake(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("driver")
+    library, fake = folder / "libcuda.so.1", ROOT / "tests" / "data" / "fake_driver.c"
+    subprocess.run(["cc", "-shared", "-fPIC", "-Wl,-soname,libcuda.so.1", fake, "-o", library], check=True)
+
+    def run(*arguments, major=9, status=0):
+        settings = {"LD_LIBRARY_PATH": str(folder), "FAKE_MAJOR": str(major), "FAKE_STATUS": str(status)}
+        return cli("run", "example:vector_add", "--device", "gpu", *arguments, env=os.environ | settings)
+
+    return run
+
+
+def test_arguments_and_results_pass_through_the_bindings(run_on_fake):
+    result = run_on_fake("--grid", "8,2,3", "--shared", "100000")
+    assert result.returncode == 0
+    for line in ("function vector_add", "attribute 8 = 100000", "launch 8 2 3, 128 1 1, 100000", "ok: out"):
+        assert line in result.stdout
+    assert {line for line in result.stdout.splitlines() if line.startswith("pop")} == {"pop, with 0 allocations"}
+
+
+def test_a_fault_on_the_gpu_is_a_fault(run_on_fake):
+    result = run_on_fake(status=700)
+    assert result.returncode == 1
+    assert "CUDA_ERROR_ILLEGAL_ADDRESS" in result.stderr
+
+
+def test_another_generation_is_refused(run_on_fake):
+    result = run_on_fake(major=8)
+    assert (result.returncode, result.stderr) == (
+        2,
+        "lanestep: error: this code is for sm_90, and the GPU (Fake) is sm_80\n",
+    )
+
+
+def test_no_gpu_gets_one_line():
+    result = cli("run", "example:vector_add", "--device", "gpu", env=os.environ | {"CUDA_VISIBLE_DEVICES": ""})
+    assert result.returncode == 2
+    assert result.stderr.startswith("lanestep: error: there is no usable NVIDIA GPU")

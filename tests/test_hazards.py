@@ -1,0 +1,124 @@
+"""Automatic control codes, and what `check` finds in hand-written ones."""
+
+import json
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import lanestep
+from tests.support import EXAMPLES, RECORDS, needs_full_records, source
+
+
+def findings(body, severity="error"):
+    return [finding.message for finding in lanestep.assemble(source(body)).check() if finding.severity == severity]
+
+
+def code(body):
+    return lanestep.assemble(source(body + "\nEXIT"))["k"].instructions
+
+
+@pytest.mark.parametrize("path", EXAMPLES, ids=lambda path: path.stem)
+def test_examples_have_no_findings(path):
+    assert lanestep.load(path).check() == []
+
+
+@needs_full_records
+def test_automatic_stalls_cover_every_gap_measured_on_the_chip():
+    for row in json.loads((RECORDS / "timing.json").read_text())["gaps"]:
+        for prefix in ("", "[B------:R-:W-:-:S01] "):
+            producer, *between = code(f"{prefix}{row['producer']}\n{row['consumer']}")
+            consumer = next(index for index, found in enumerate(between) if found.mnemonic != "NOP")
+            assert sum(found.control.stall for found in (producer, *between[:consumer])) >= row["gap"], row
+
+
+@needs_full_records
+def test_a_measured_gap_is_never_called_too_short():
+    for row in json.loads((RECORDS / "timing.json").read_text())["gaps"]:
+        stalls = [min(row["gap"], 15), *[row["gap"] - 15] * (row["gap"] > 15)]
+        texts = [row["producer"], *["NOP"] * (len(stalls) - 1), row["consumer"], "EXIT"]
+        lines = [f"[B------:R-:W-:Y:S{stall:02}] {text}" for stall, text in zip([*stalls, 15, 15], texts, strict=True)]
+        assert findings("\n".join(lines)) == [], row
+
+
+def test_a_hand_written_control_code_is_kept_and_waits_for_an_automatic_load():
+    load, wait, add, *_ = code("LDS R0, [RZ]\n[B------:R-:W-:-:S01] IADD3 R1, R0, R0, RZ")
+    assert add.text(exact=True) == "[B------:R-:W-:-:S01] IADD3 R1, R0, R0, RZ"
+    assert wait.mnemonic == "NOP"
+    assert wait.control.wait >> load.control.write & 1
+
+
+POOL = [
+    "LDS R{}, [R{}]",
+    "IADD3 R{}, R{}, 1, RZ",
+    "MUFU.RCP R{}, R{}",
+    "STS [R{}], R{}",
+    "HMMA.16816.F32 R4, R0, R2, R4",
+    "ISETP.EQ.AND P0, PT, R{}, R{}, PT",
+    "@P0 BRA top",
+]
+HAND_WRITTEN = ["[B------:R-:W-:-:S01] MOV R{}, 1", "[B------:R-:W-:-:S02] STS [RZ], RZ"]
+
+
+@settings(max_examples=150)
+@given(st.lists(st.tuples(st.sampled_from(POOL + HAND_WRITTEN), st.integers(0, 7), st.integers(0, 7)), max_size=12))
+def test_filled_in_code_is_safe_when_played_cycle_by_cycle(rows):
+    """An independent model: a slow instruction is over only when its scoreboard is waited for."""
+    program = code("top:\n" + "\n".join(text.format(a, b) for text, a, b in rows))
+    ready, unwritten, unread, clock = {}, {}, {}, 0
+    for instruction in program[: next(index for index, found in enumerate(program) if found.mnemonic == "EXIT")]:
+        numbers = [operand.values[0] for operand in instruction.operands if operand.kind[:2] in ("R", "[R")]
+        count = int(instruction.mnemonic not in ("STS", "ISETP"))
+        writes, reads = (
+            (range(4, 8), range(8)) if instruction.mnemonic == "HMMA" else (numbers[:count], numbers[count:])
+        )
+        for pending in (unwritten, unread):
+            for number in [number for number, board in pending.items() if instruction.control.wait >> board & 1]:
+                del pending[number]
+        assert all(ready.get(number, 0) <= clock and number not in unwritten for number in {*reads} - {255})
+        assert not {*writes} & {*unwritten, *unread}
+        if instruction.mnemonic in ("LDS", "MUFU", "STS"):
+            unwritten |= dict.fromkeys(writes, instruction.control.write)
+            unread |= dict.fromkeys({*reads} - {255}, instruction.control.read)
+        else:
+            ready |= dict.fromkeys(writes, clock + (33 if instruction.mnemonic == "HMMA" else 7))
+        clock += instruction.control.stall
+
+
+@pytest.mark.parametrize(
+    ("body", "message"),
+    [
+        ("[B------:R-:W2:-:S02] LDS R0, [RZ]\n[B-1----:R-:W-:-:S04] MOV R1, R0\nEXIT", "uses R0 before 'LDS R0, [RZ]' (line 3) has written it; wait for B2"),
+        ("[B------:R-:W-:-:S02] LDS R0, [RZ]\nMOV R1, R0\nEXIT", "give that a scoreboard"),
+        ("[B------:R1:W-:-:S02] STS [RZ], R0\n[B------:R-:W-:-:S04] MOV R0, RZ\nEXIT", "overwrites R0"),
+        ("top: [B------:R-:W-:-:S04] MOV R1, R0\n[B------:R-:W0:-:S02] LDS R0, [RZ]\n[B------:R-:W-:-:S05] @P0 BRA top\nEXIT", "wait for B0"),
+        ("[B------:R-:W-:-:S01] FADD R0, R1, R2\n[B------:R-:W-:-:S04] FADD R3, R0, R2\nEXIT", "at least 3 cycles too soon"),
+        ("[B------:R-:W-:-:S05] ISETP.EQ.AND P0, PT, R0, RZ, PT\n[B------:R-:W-:-:S05] @P0 EXIT\nEXIT", "at least 8 cycles"),
+        ("LDS.64 R3, [RZ]\nEXIT", "multiple of 2"),
+        ("LDS.128 R2, [RZ]\nEXIT", "multiple of 4"),
+        (".registers 8\nMOV R6, RZ\nEXIT", "has 8 registers"),
+        ("MOV R254, RZ\nEXIT", "uses R254"),
+        ("@P0 EXIT", "add an EXIT"),
+        ("@P0 BRA end\nEXIT\nend:", "no instruction"),
+        ("LDGSTS.E [R0], [R2]\nEXIT", "LDGDEPBAR"),
+        ("ISETP.EQ.INVALID3 P0, PT, R0, R1, PT\nEXIT", "has no name"),
+    ],
+)  # fmt: skip
+def test_check_finds_the_error(body, message):
+    (found,) = findings(body)
+    assert message in found
+
+
+def test_a_mix_that_the_chip_refused_is_a_warning():
+    (found,) = findings("IADD3 R0, -R1, -R2, RZ\nEXIT", "warning")
+    assert "H100 refused" in found
+
+
+def test_launch_checks_hand_written_code_unless_told_not_to():
+    body = "LDC.64 R2, c[out]\n[B------:R-:W0:-:S02] S2R R0, SR_TID.X\n[B------:R-:W-:-:S04] IADD3 R0, R0, 7, RZ\nSTG.E [R2], R0\nEXIT"
+    kernel, out = lanestep.assemble(source(body))["k"], np.zeros(1, np.uint32)
+    with pytest.raises(lanestep.HazardError, match=r"<text>:5:1: error: .*wait for B0"):
+        kernel.launch(1, 1, [out])
+    kernel.launch(1, 1, [out], check=False)
+    assert out.tolist() == [7]

@@ -1,0 +1,1 @@
+"""Development tools. The package never imports them."""

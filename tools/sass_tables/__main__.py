@@ -1,0 +1,73 @@
+"""Derive the encoding table of one architecture: python -m tools.sass_tables sm_90 --corpus FILE..."""
+
+import argparse
+import os
+import sys
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
+from pathlib import Path
+
+from lanestep.core.errors import Error
+from lanestep.core.files import write_atomically
+from lanestep.targets.nvidia.encoding.forms import Form
+from lanestep.targets.nvidia.encoding.table import TABLES, Table, TableFile
+from lanestep.toolchains.programs import require_nvidia_program
+from tools.sass_tables.explore import OPCODES, explore, predicted_text
+from tools.sass_tables.habits import sample_words, with_habits
+from tools.sass_tables.oracle import Oracle
+from tools.sass_tables.writing import table_text
+
+
+def _forms_of(arch: str | None, folder: Path) -> dict[int, list[Form]]:
+    table = Table(arch, folder) if arch else None
+    return {opcode: table.forms_at(opcode) for opcode in table.opcodes} if table else {}
+
+
+def _derive_share(
+    oracle: Oracle, extends: str | None, folder: Path, compiled: list[int], opcodes: list[int]
+) -> dict[int, list[Form]]:
+    """The forms of those opcodes that are not as in the table that this one extends."""
+    inherited, forms = _forms_of(extends, folder), {}
+    for found in oracle.run(explore(opcodes, inherited, compiled)):
+        if found.forms != inherited.get(found.opcode, []):
+            forms[found.opcode] = found.forms
+        if mistakes := found.mistakes():
+            word, address, text = mistakes[0]
+            print(f"opcode {found.opcode:#x}: {len(mistakes)} of {len(found.evidence)} probes are still wrong")
+            print(f"  nvdisasm: {text}\n  table:    {predicted_text(found.forms, word, address)}")
+    return forms
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m tools.sass_tables", description=__doc__)
+    parser.add_argument("arch", help="such as sm_90 or sm_90a")
+    parser.add_argument("--corpus", nargs="+", type=Path, required=True, help="cubins, libraries and record files")
+    parser.add_argument("--extends", metavar="ARCH", help="store only the opcodes that differ from this table's")
+    parser.add_argument("--only", nargs="*", metavar="OPCODE", help="probe only these (hexadecimal); keep the rest")
+    parser.add_argument("--nvdisasm", help="default: the one from the nvidia-cuda-nvdisasm wheel, else on the PATH")
+    parser.add_argument("--folder", type=Path, default=TABLES, help="where the tables are")
+    parser.add_argument("--jobs", type=int, default=os.cpu_count())
+    options = parser.parse_args()
+
+    oracle = Oracle(options.nvdisasm or require_nvidia_program("nvdisasm"), options.arch)
+    path = options.folder / f"{options.arch}.json"
+    opcodes = list(range(OPCODES)) if options.only is None else [int(opcode, 16) for opcode in options.only]
+    forms = {}
+    if options.only is not None and path.exists():
+        kept = {int(opcode, 16) for opcode in TableFile(path).data["opcodes"]} - set(opcodes)
+        forms = {opcode: found for opcode, found in _forms_of(options.arch, options.folder).items() if opcode in kept}
+    compiled = sample_words(options.corpus, options.arch)
+    derive = partial(_derive_share, oracle, options.extends, options.folder, sorted(compiled))
+    with ProcessPoolExecutor(options.jobs) as pool:
+        for share in pool.map(derive, (opcodes[job :: options.jobs] for job in range(options.jobs))):
+            forms |= share
+    forms = with_habits(forms, compiled)
+    write_atomically(path, table_text(forms, extends=options.extends, nvdisasm=oracle.version()).encode())
+    print(f"{path}: {sum(map(len, forms.values()))} forms of {len(forms)} opcodes")
+
+
+if __name__ == "__main__":
+    try:
+        main()
+    except Error as error:
+        sys.exit(f"error: {error}")

@@ -1,0 +1,173 @@
+"""Find all forms of an opcode: learn one from each word that the forms so far get wrong."""
+
+import itertools
+import random
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from lanestep.targets.nvidia.encoding.aliases import with_alias
+from lanestep.targets.nvidia.encoding.forms import GUARD_MASK, OPCODE_MASK, Form, bits_of, mask_of, opcode_of
+from lanestep.targets.nvidia.encoding.table import first_form
+from tools.sass_tables.choices import learner_for
+from tools.sass_tables.fields import FREE_MASK, survey_fields
+from tools.sass_tables.oracle import PROBE_CONTROL, Answer, Experiment, read, together
+
+OPCODES = 1 << 13
+SWEEP_WORDS = 48
+TESTS_PER_FORM = 100
+MAX_ROUNDS = 14
+MAX_FORMS = 700
+_REGISTER_PLACES = (0xFF << 16, 0xFF << 24, 0xFF << 24, 0xFF << 32, 0xFF << 64)
+_GUARD_P1 = 0x1000
+_BELOW_CONTROL = (1 << 105) - 1
+
+
+def _probe(opcode: int, bits: int) -> int:
+    return opcode & 0xFFF | opcode >> 12 << 91 | _GUARD_P1 | PROBE_CONTROL | bits & FREE_MASK & ~GUARD_MASK
+
+
+def _random_words(opcode: int, rng: random.Random, count: int) -> list[int]:
+    """From all zeros to evenly random: most modifiers are legal at zero, a few only elsewhere or only beside RZ."""
+    words = [0]
+    for index in range(count - 1):
+        bits = _BELOW_CONTROL
+        for _ in range(1 + index % 3):
+            bits &= rng.getrandbits(105)
+        words.append(bits | rng.choice(_REGISTER_PLACES) * (index % 4 == 3))
+    return [_probe(opcode, bits) for bits in words]
+
+
+def predicted_text(forms: list[Form], word: int, address: int) -> str | None:
+    form = first_form(forms, word)
+    decoded = form and form.decode(word, address)
+    return form.spell(with_alias(form.mnemonic, decoded)) if form and decoded else None
+
+
+def _stress_word(form: Form, rng: random.Random) -> int:
+    """A word of the form whose numbers are often the ones spelled specially: all zeros or all ones."""
+    word = rng.getrandbits(128) & ~form.mask & ~form.choice_mask | form.match
+    word |= sum(rng.choice(list(choice.options)) for choice in form.choices)
+    if rng.random() < 0.3:  # a modifier may be legal only beside such a number
+        word ^= 1 << rng.choice(bits_of((form.mask | form.choice_mask) & FREE_MASK) or [127])
+    for found in form.fields:
+        word = rng.choice((word, word, word & ~found.mask, word | found.mask, word | found.mask))
+    return word & (FREE_MASK | OPCODE_MASK) & ~GUARD_MASK | _GUARD_P1 | PROBE_CONTROL
+
+
+def _learn_refusal(answer: Answer, form: Form) -> Experiment[tuple[Form | None, list[Answer]]]:
+    """A pattern for an illegal word that `form` accepts: the bits whose flip makes it legal, and the form's own."""
+    bits = bits_of(FREE_MASK & ~GUARD_MASK)
+    flips = yield [answer.word ^ 1 << bit for bit in bits]
+    needed = mask_of(bit for bit, flip in zip(bits, flips, strict=True) if flip.text)
+    mask = needed | form.mask
+    return Form("", mask, answer.word & mask, "", (), (), {}) if needed & ~form.mask else None, []
+
+
+@dataclass
+class Exploration:
+    opcode: int
+    forms: list[Form] = field(default_factory=list)
+    evidence: list[Answer] = field(default_factory=list)
+    tried: set[int] = field(default_factory=set)
+    groups: list[int] = field(default_factory=list)
+    # Nameless values share spellings, which ties their bits together. Where that grows too large, they are left out.
+    named_only: bool = False
+
+    def mistakes(self) -> list[Answer]:
+        wanted = (found for found in self.evidence if not (self.named_only and found.is_nameless))
+        return [found for found in wanted if predicted_text(self.forms, found.word, found.address) != found.text]
+
+    def learn_from(self, answer: Answer) -> Experiment[tuple[Form | None, list[Answer]]]:
+        """The form around a word, and the words of other forms met on the way."""
+        survey = yield from survey_fields(answer.word, guarded=(answer.text or "").startswith("@"))
+        if survey is None:
+            return None, []
+        learner = learner_for(survey, self.groups, self.named_only)
+        form = yield from learner.learn()
+        if learner.tangled:
+            self.named_only, self.groups = True, []
+            self.tried.discard(answer.word)
+        elif form and not self.groups and learner.named_only == self.named_only:
+            self.groups = learner.groups
+        return form, survey.strangers + learner.strangers
+
+    def lessons(self) -> list[Experiment[tuple[Form | None, list[Answer]]]]:
+        """The plainest mistake of each shape. At first only one, so that the others can start from its groups."""
+        chosen: dict[object, Answer] = {}
+        for answer in sorted(self.mistakes(), key=lambda found: (-found.is_nameless, -found.word.bit_count())):
+            reading = read(answer)
+            if answer.word not in self.tried and (reading or answer.text is None):
+                chosen[reading.shape if reading else first_form(self.forms, answer.word)] = answer
+        lessons = sorted(chosen.items(), key=lambda item: (item[1].is_nameless, item[1].word.bit_count()))
+        lessons = lessons if self.groups or (self.forms and not self.named_only) else lessons[:1]
+        self.tried.update(answer.word for _, answer in lessons)
+        return [
+            _learn_refusal(answer, key) if isinstance(key, Form) else self.learn_from(answer) for key, answer in lessons
+        ]
+
+    def adopt(self, form: Form) -> bool:
+        """Put a form where it mends the most and breaks the least, or drop it if there is no gain."""
+        matching = [found for found in self.evidence if form.tokens(found.word) is not None]
+        gains = [0] * (len(self.forms) + 1)
+        for answer in matching:
+            after = predicted_text([form], answer.word, answer.address) == answer.text
+            before = predicted_text(self.forms, answer.word, answer.address) == answer.text
+            if after != before:
+                owners = (at for at, other in enumerate(self.forms) if other.tokens(answer.word) is not None)
+                for position in range(next(owners, len(self.forms)) + 1):
+                    gains[position] += after - before
+        # On a tie, a special case goes before the general form whether or not the evidence has shown that yet.
+        natural = sum(other.mask.bit_count() >= form.mask.bit_count() for other in self.forms)
+        best = max(range(len(gains)), key=lambda position: (gains[position], -abs(position - natural)))
+        if gains[best] > 0:
+            self.forms.insert(best, form)
+        return gains[best] > 0
+
+    def run(self, inherited: list[Form]) -> Experiment["Exploration"]:
+        """Keep the forms of another architecture if they are right here too, else start afresh."""
+        rng = random.Random(self.opcode)
+        tests = [_stress_word(form, rng) for form in inherited for _ in range(TESTS_PER_FORM)]
+        self.evidence += yield _random_words(self.opcode, rng, 400) + tests
+        self.forms = inherited
+        if not any(
+            not found.is_nameless or first_form(inherited, found.word) or not inherited for found in self.mistakes()
+        ):
+            self.named_only = True
+            return self
+        self.forms = []
+        for _ in range(MAX_ROUNDS):
+            lessons = self.lessons()
+            if not lessons or len(self.forms) > MAX_FORMS:
+                break
+            tests = []
+            for form, strangers in (yield from together(lessons)):
+                if form and self.adopt(form) and form.mnemonic:
+                    tests += [_stress_word(form, rng) for _ in range(TESTS_PER_FORM)]
+                self.evidence += self.novel(strangers)
+            self.evidence += yield tests
+        return self
+
+    def novel(self, answers: list[Answer]) -> list[Answer]:
+        wanted = (found for found in answers if found.text and not (self.named_only and found.is_nameless))
+        return list(itertools.islice((found for found in wanted if not first_form(self.forms, found.word)), 40))
+
+
+def explore(
+    opcodes: list[int], inherited: dict[int, list[Form]], compiled: Iterable[int]
+) -> Experiment[list[Exploration]]:
+    """`compiled` are words from a compiler, which lead to the forms that are too rare to be hit by chance."""
+    samples: dict[int, dict[int, int]] = {}
+    for word in compiled:
+        samples.setdefault(opcode_of(word), {})[word >> 72 & ~(0x1FF << 9)] = _probe(opcode_of(word), word)
+    sweep = [
+        [*_random_words(opcode, random.Random(-opcode), SWEEP_WORDS), *samples.get(opcode, {}).values()]
+        for opcode in opcodes
+    ]
+    answers = iter((yield [word for words in sweep for word in words]))
+    legal = [[answer for answer in [next(answers) for _ in words] if answer.text] for words in sweep]
+    explorations = (
+        Exploration(opcode, evidence=found).run(inherited.get(opcode, []))
+        for opcode, found in zip(opcodes, legal, strict=True)
+        if found or opcode in inherited
+    )
+    return (yield from together(explorations))

@@ -153,7 +153,7 @@ def test_a_store_happens_only_inside_its_buffer(offset, stride):
         ("LDC R2, c[0x0][0x4000]", r"past the end of constant bank 0"),
         ("LDC R2, c[0x7][0x0]", r"constant bank 7, which this module does not have"),
         ("LDC.64 R4, c[shared_window]\nLDG.E R2, [R4]", r"bad read of 4 bytes at global address"),
-        ("MOV R4, 8\nMOV R5, RZ\nBRX R4 -k", r"no instruction at"),
+        ("MOV R4, k + 8\nMOV R5, RZ\nBRX R4 0x0", r"no instruction at"),
         ("BAR.SYNC.DEFER_BLOCKING 0, 64", r"deadlock in block 0: .*32 of 64 threads"),
         (SPLIT + "BSSY B0, x\n@P0 BRA y\nBSYNC B0\nx: EXIT\ny: WARPSYNC.ALL", r"deadlock in block 0, warp 0: .*lanes 8-31 at 'BSYNC B0'.*lanes 0-7 at 'WARPSYNC.ALL'"),
         ("loop: BRA loop", r"step limit of 10,000 instructions"),

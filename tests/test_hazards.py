@@ -115,6 +115,11 @@ def test_a_mix_that_the_chip_refused_is_a_warning():
     assert "H100 refused" in found
 
 
+def test_an_instruction_that_no_compiler_emits_is_a_warning():
+    (found,) = findings("IMNMX R0, R1, R2, PT\nEXIT", "warning")
+    assert "no compiler" in found
+
+
 def test_launch_checks_hand_written_code_unless_told_not_to():
     body = "LDC.64 R2, c[out]\n[B------:R-:W0:-:S02] S2R R0, SR_TID.X\n[B------:R-:W-:-:S04] IADD3 R0, R0, 7, RZ\nSTG.E [R2], R0\nEXIT"
     kernel, out = lanestep.assemble(source(body))["k"], np.zeros(1, np.uint32)

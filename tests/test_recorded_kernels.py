@@ -34,6 +34,13 @@ def test_kernel_gives_the_recorded_result(name, route, device):
         assert out.tobytes() == arrays[name].tobytes()
 
 
+def test_the_vendors_text_alone_gives_the_compilers_bits():
+    for kernel in module("cubin").kernels.values():
+        assert [
+            str(found) for found in kernel.instructions if "{" in found.text(exact=True) and "NAN" not in str(found)
+        ] == []
+
+
 def test_a_listing_keeps_every_bit_of_the_code():
     for name, kernel in module("cubin").kernels.items():
         assert kernel.instructions == module("listing")[name].instructions

@@ -52,15 +52,26 @@ def _open_bits(form: Form) -> int:
     return _BELOW_CONTROL & ~GUARD_MASK & (~form.shown_mask | form.choice_mask)
 
 
-def _usual_value(form: Form, words: Counter[int]) -> int:
-    """The commonest pattern of the hidden bits, and of each choice's bits."""
-    usual = 0
-    for mask in (_open_bits(form) & ~form.choice_mask, *(choice.mask for choice in form.choices)):
-        patterns: Counter[int] = Counter()
-        for word, count in words.items():
-            patterns[word & mask] += count
-        usual |= patterns.most_common(1)[0][0]
-    return usual
+def _by_frequency(words: Counter[int], mask: int) -> list[int]:
+    patterns: Counter[int] = Counter()
+    for word, count in words.items():
+        patterns[word & mask] += count
+    return [pattern for pattern, _ in patterns.most_common()]
+
+
+def _observed(form: Form, words: Counter[int]) -> Form:
+    """With the commonest pattern of the hidden bits and of each choice, and any that this would get wrong."""
+    masks = (_open_bits(form) & ~form.choice_mask, *(choice.mask for choice in form.choices))
+    usual = sum(_by_frequency(words, mask)[0] for mask in masks)
+    form = replace(form, usual=usual, unusual=(), seen=len(str(words.total())))
+    unusual = []
+    for choice in form.choices:
+        used = _by_frequency(words, choice.mask)
+        for values in choice.by_tokens.values():
+            taken = next((value for value in used if value in values), None)
+            if taken is not None and taken != form.preferred(choice, values):
+                unusual.append((choice.mask, taken))
+    return replace(form, unusual=tuple(unusual))
 
 
 def _borrowed_value(form: Form, relatives: list[Form]) -> int:
@@ -89,8 +100,7 @@ def with_habits(forms: dict[int, list[Form]], words: Counter[int]) -> dict[int, 
     relatives: dict[str, list[Form]] = {}
     observed = {}
     for form in (form for found in forms.values() for form in found):
-        seen = len(str(uses[form].total())) if form in uses else 0
-        observed[form] = replace(form, seen=seen, usual=_usual_value(form, uses[form]) if seen else 0)
+        observed[form] = _observed(form, uses[form]) if form in uses else replace(form, usual=0, unusual=(), seen=0)
         relatives.setdefault(form.mnemonic, []).append(observed[form])
 
     def completed(form: Form) -> Form:

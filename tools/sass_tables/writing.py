@@ -27,7 +27,8 @@ def table_text(forms: dict[int, list[Form]], *, extends: str | None, nvdisasm: s
         slots = [index("slots", slot_to_json(slot)) for slot in form.slots]
         choices = [index("choices", choice_to_json(choice)) for choice in form.choices]
         head = [form.mnemonic, f"{form.mask:x}", f"{form.match:x}", form.guard]
-        return _compact([*head, slots, choices, index("orders", _order(form)), f"{form.usual:x}", form.seen])
+        habits = [f"{form.usual:x}", form.seen, *([f"{mask:x}", f"{value:x}"] for mask, value in form.unusual)]
+        return _compact([*head, slots, choices, index("orders", _order(form)), *habits])
 
     opcodes = [f'"{opcode:x}":[\n' + ",\n".join(map(row, found)) + "]" for opcode, found in sorted(forms.items())]
     sections = [f'"nvdisasm":{_compact(nvdisasm)}', f'"extends":{_compact(extends)}']

@@ -103,7 +103,7 @@ def waiting_like(wave: Wave, model: Group) -> int:
 
 def arrive_at_barrier(worker: Worker, wave: Wave, group: Group) -> None:
     barrier = worker.barriers[group.key]
-    worker.arrivals |= 1 << group.key
+    worker.busy_barriers |= 1 << group.key
     barrier.waves += 1
     barrier.expected = group.threads
     barrier.threads += count_bits(wave.live)

@@ -12,7 +12,7 @@ from lanestep.lanes.trace import Flow, Trace, Transfer, Write
 from lanestep.lanes.values import BOOL
 
 
-class _HandlerEmitter(ValueEmitter):
+class HandlerEmitter(ValueEmitter):
     def leave(self, status: Any, fuel: Any = None) -> None:
         build = self.build
         build.put(build.field(self.wave, Wave, "op"), self.op)
@@ -42,14 +42,25 @@ class _HandlerEmitter(ValueEmitter):
             self.known[id(access)] = AccessEmitter(self, access, self.leave).emit()
         if trace.fence:
             build.fence("seq_cst")
+        self.compute(trace)
+        self.write_registers(trace.writes)
+        self.finish(trace)
+
+    def compute(self, trace: Trace) -> None:
+        """Everything that reads registers, before any is written."""
         self.hoist([value for _, value in trace.writes])
         if transfer := trace.transfer:
             self.hoist([transfer.lanes, *transfer.arguments, *([] if transfer.each is None else [transfer.each])])
-        self.write_registers(trace.writes)
-        if transfer:
-            self.transfer(transfer)
+
+    def finish(self, trace: Trace) -> None:
+        if trace.transfer:
+            self.transfer(trace.transfer)
         else:
             self.go_on()
+
+    def merged_mask(self, old: Any, new: Any) -> Any:
+        build = self.build
+        return build.or_(build.and_(old, build.not_(self.active)), build.and_(new, self.active))
 
     def write_registers(self, writes: list[Write]) -> None:
         build = self.build
@@ -59,20 +70,26 @@ class _HandlerEmitter(ValueEmitter):
             if target.uniform:
                 build.put(address, self.mask(value) if target.type == BOOL else self.emit(value))
             elif target.type == BOOL:
-                kept = build.and_(build.get(address), build.not_(self.active))
-                build.put(address, build.or_(kept, build.and_(self.mask(value), self.active)))
+                build.put(address, self.merged_mask(build.get(address), self.mask(value)))
             else:
                 vectors.append((address, self.vector(value)))
+        self.store_vectors(vectors, self.active)
+
+    def store_vectors(self, vectors: list[tuple[Any, Any]], lanes: Any) -> None:
+        build = self.build
         if not vectors:
             return
-        with build.if_else(build.icmp_unsigned("==", self.active, self.all_lanes)) as (whole, partial):
+        with build.if_else(build.icmp_unsigned("==", lanes, self.all_lanes)) as (whole, partial):
             with whole:
                 for address, vector in vectors:
                     build.put(address, vector)
             with partial:
-                active = self.expand(self.active)
+                chosen = self.expand(lanes)
                 for address, vector in vectors:
-                    build.put(address, build.select(active, vector, build.get(address, vector.type)))
+                    old = build.get(address, vector.type)
+                    # Or LLVM would make a masked store, which takes three times as long on AMD's CPUs.
+                    build.fence("release", "singlethread")
+                    build.put(address, build.select(chosen, vector, old))
 
     def transfer(self, transfer: Transfer) -> None:
         """Where all lanes or none take a branch, go on at once; the scheduler does the rest."""
@@ -94,9 +111,13 @@ class _HandlerEmitter(ValueEmitter):
         self.leave(i64(transfer.flow))
 
 
-def handler_module(trace: Trace, wave_size: int, symbol: str) -> ir.Module:
-    module = ir.Module()
-    function = ir.Function(module, HANDLER, symbol)
+def new_handler(symbol: str) -> ir.Function:
+    function = ir.Function(ir.Module(), HANDLER, symbol)
     function.attributes.add("nounwind")
-    _HandlerEmitter(function, wave_size).handler(trace)
-    return module
+    return function
+
+
+def handler_module(trace: Trace, wave_size: int, symbol: str) -> ir.Module:
+    function = new_handler(symbol)
+    HandlerEmitter(function, wave_size).handler(trace)
+    return function.module

@@ -88,21 +88,36 @@ class Jit:
         self._engine.add_object_file(llvm.ObjectFileRef.from_data(code))
         self._engine.finalize_object()
 
-    def handler(self, trace: Trace, wave_size: int) -> int:
-        """The address of the handler for a trace's form."""
-        key = (wave_size, trace.signature())
+    def _address(self, key: object, make_module: Callable[[str], Any], whole: bool = False) -> int:
         with self._lock:
             if key not in self._handlers:
                 symbol = "handler_" + _digest(repr(key).encode()).hex()[:32]
-
-                def make_module() -> Any:
-                    from lanestep.engine.emit_handler import handler_module  # a warm start never needs the emitters
-
-                    return handler_module(trace, wave_size, symbol)
-
-                self._load(symbol, make_module)
+                self._load(symbol, lambda: make_module(symbol), whole)
                 self._handlers[key] = self._engine.get_function_address(symbol)
             return self._handlers[key]
+
+    def handler(self, trace: Trace, wave_size: int) -> int:
+        """The address of the handler for a trace's form."""
+
+        def make_module(symbol: str) -> Any:
+            from lanestep.engine.emit_handler import handler_module  # a warm start never needs the emitters
+
+            return handler_module(trace, wave_size, symbol)
+
+        return self._address((wave_size, trace.signature), make_module)
+
+    def run_handler(
+        self, traces: list[Trace], operands: tuple[tuple[int, ...], ...], constants: dict[int, int], wave_size: int
+    ) -> int:
+        """The address of one handler for consecutive instructions with exactly these operands."""
+
+        def make_module(symbol: str) -> Any:
+            from lanestep.engine.emit_run import run_module
+
+            return run_module(traces, operands, constants, wave_size, symbol)
+
+        key = (wave_size, operands, tuple(constants.items()), *(trace.signature for trace in traces))
+        return self._address(key, make_module, whole=True)
 
 
 _CREATION = threading.Lock()

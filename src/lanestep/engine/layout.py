@@ -41,9 +41,12 @@ def _numbers(names: str) -> list[tuple[str, Any]]:
 
 
 class Op(ctypes.Structure):
-    """One instruction. Each worker has its own copy of the program, and so its own counts."""
+    """One instruction. Each worker has its own copy of the program, and so its own counts.
 
-    _fields_ = (*_numbers("handler executions lanes"), ("operands", ctypes.c_uint32 * MAX_OPERANDS))
+    `handler` is `own_handler`, until a hot run that starts here gets one for all its instructions.
+    """
+
+    _fields_ = (*_numbers("handler executions lanes own_handler"), ("operands", ctypes.c_uint32 * MAX_OPERANDS))
 
 
 OP_BYTES = ctypes.sizeof(Op)
@@ -95,7 +98,7 @@ class Worker(ctypes.Structure):
         *_numbers("lanes resolve regions region_count"),
         *_numbers("program op_offsets code_base code_bytes code_shift"),
         *_numbers("waves wave_bytes wave_count wave_size register_bytes register_start shared shared_bytes"),
-        *_numbers("grid_x grid_y next_block end_block live_waves steps step_limit budget arrivals"),
+        *_numbers("grid_x grid_y next_block end_block live_waves steps step_limit budget busy_barriers"),
         *_numbers("culprit fault_lane fault_address fault_size fault_access"),
         ("barriers", Barrier * BARRIERS),
     )

@@ -4,7 +4,7 @@ import ctypes
 import operator
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import reduce
+from functools import cached_property, reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +12,7 @@ import numpy as np
 from lanestep.core.errors import Location
 from lanestep.core.instruction import Evidence
 from lanestep.core.types import Array
+from lanestep.engine.hot_runs import FIRST_REVIEW, hottest_runs
 from lanestep.engine.jit import jit
 from lanestep.engine.layout import OP_BYTES, POISON, REGISTERS_OFFSET, Op, register_bytes
 from lanestep.lanes.trace import CodeAddress, RegisterFile, Registers, Space, Trace
@@ -25,7 +26,8 @@ class Machine:
     wave_size: int
     wave_name: str
     instruction_alignment: int
-    initial: Sequence[tuple[Registers, int]] = ()  # registers that hold a constant, as their bits
+    always_true: Sequence[Registers] = ()  # predicates that no instruction writes
+    zeroed: Sequence[Registers] = ()  # what starts as zeros
 
 
 class Step(NamedTuple):
@@ -85,11 +87,14 @@ class Program:
             trap_step(end_address, "the code ends here, and these lanes have not"),
         ]
         used = [operand for step in steps for operand in step.trace.operands if isinstance(operand, Registers)]
-        self.registers = RegisterLayout([*used, *(registers for registers, _ in machine.initial)], machine.wave_size)
+        self.registers = RegisterLayout([*used, *machine.always_true, *machine.zeroed], machine.wave_size)
         self.ops = (Op * len(self.steps))()
+        self.executions = np.zeros(len(self.steps), np.int64)  # over all finished launches
+        self.run_handlers: dict[int, int] = {}
+        self._next_review = FIRST_REVIEW
         compiler = jit()
         for index, (op, step) in enumerate(zip(self.ops, self.steps, strict=True)):
-            op.handler = compiler.handler(step.trace, machine.wave_size)
+            op.handler = op.own_handler = compiler.handler(step.trace, machine.wave_size)
             op.operands[: len(step.trace.operands)] = [self._linked(operand, index) for operand in step.trace.operands]
         self.op_offsets = np.full(end_address // machine.instruction_alignment + 1, -1, np.int64)
         for address, index in self._index_at.items():
@@ -108,15 +113,33 @@ class Program:
             return (self._index_at.get(operand.address, index) - index) * OP_BYTES & 0xFFFFFFFF
         return operand
 
-    def initial_registers(self, byte: int = POISON) -> Array:
+    def initial_registers(self, byte: int) -> Array:
         data = np.full(self.registers.size, byte, np.uint8)
         for file, count in self.registers.counts.items():
             if file.type == BOOL and file.uniform and byte:  # a uniform truth is all ones or all zeros
                 data[self.registers.span(Registers(file, 0, count))] = 0xFF
-        for registers, bits in self.machine.initial:
-            size = self.registers.stride(registers.file)
-            data[self.registers.span(registers)] = list(bits.to_bytes(size, "little") * registers.length)
+        for spans, fill in ((self.machine.always_true, 0xFF), (self.machine.zeroed, 0)):
+            for registers in spans:
+                data[self.registers.span(registers)] = fill
         return data
+
+    @cached_property
+    def poisoned_registers(self) -> Array:
+        return self.initial_registers(POISON)
+
+    def review(self, executions: Array) -> None:
+        """Give the hottest runs their own handlers. `executions` are those not yet added to `self.executions`."""
+        executions = executions + self.executions
+        if executions.sum() < self._next_review:
+            return
+        self._next_review = 2 * int(executions.sum())
+        traces = [step.trace for step in self.steps]
+        constants = {self._linked(registers, 0): -1 for registers in self.machine.always_true}
+        for run in hottest_runs(traces, [step.address for step in self.steps], executions):
+            operands = tuple(tuple(self.ops[index].operands) for index in run)
+            handler = jit().run_handler(traces[run.start : run.stop], operands, constants, self.machine.wave_size)
+            self.ops[run.start].handler = handler
+            self.run_handlers = self.run_handlers | {run.start: handler}  # replaced, since other threads read it
 
     def copy_of_ops(self) -> ctypes.Array[Op]:
         return type(self.ops).from_buffer_copy(self.ops)

@@ -20,7 +20,6 @@ _STEPS_FOR_A_THREAD = 50_000
 class _Grid:
     def __init__(self, program: Program, launch: Launch, areas: list[Area]) -> None:
         self.program, self.launch, self.areas = program, launch, areas
-        self.registers = program.initial_registers()
         self.runners: list[BlockRunner] = []
         self.helpers: list[threading.Thread] = []
         self.faults: list[tuple[BlockRunner, Status]] = []
@@ -30,7 +29,7 @@ class _Grid:
 
     def new_runner(self) -> BlockRunner:
         try:
-            self.runners.append(BlockRunner(self.program, self.launch, self.areas, self.registers))
+            self.runners.append(BlockRunner(self.program, self.launch, self.areas, self.program.poisoned_registers))
         except MemoryError:
             raise LaunchError("there is not enough host memory for this kernel's stacks") from None
         return self.runners[-1]
@@ -38,7 +37,8 @@ class _Grid:
     def take_blocks(self, steps_each: int) -> range:
         with self.lock:
             left = self.end_block - self.next_block
-            count = max(1, min(SLICE // steps_each, left // (2 * self.launch.threads)))
+            # Chunks grow, so that hot code is found early. With helpers they shrink again, so that all end together.
+            count = max(1, min(SLICE // steps_each, 8 * self.next_block, left // (2 * len(self.helpers) or 1)))
             blocks = range(self.next_block, min(self.next_block + count, self.end_block))
             self.next_block += len(blocks)
             return blocks
@@ -59,6 +59,8 @@ class _Grid:
                 status = runner.advance()
                 if runner is self.runners[0] and status in (Status.PAUSED, Status.DONE):
                     self.start_helpers(runner.state.steps)
+                    if status == Status.PAUSED or self.next_block < self.end_block:
+                        self.program.review(runner.counts()[:, 0])
             if status not in (Status.PAUSED, Status.DONE):
                 with self.lock:
                     self.faults.append((runner, status))
@@ -81,8 +83,10 @@ class _Grid:
 def run_grid(program: Program, launch: Launch, areas: list[Area]) -> LaunchResult:
     started = time.perf_counter()
     grid = _Grid(program, launch, areas)
+    program.review(0 * program.executions)
     grid.run()
     counts = sum((runner.counts() for runner in grid.runners[1:]), grid.runners[0].counts())
+    program.executions += counts[:, 0]
     ran = [program.steps[index] for index in counts[:, 1].nonzero()[0]]
     instructions, lanes = map(int, counts.sum(axis=0))
     return LaunchResult(

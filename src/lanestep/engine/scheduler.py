@@ -2,12 +2,10 @@
 
 from lanestep.engine.divergence import choose_lanes, transfer
 from lanestep.engine.layout import (
-    BARRIERS,
     POISON,
     REGION_BYTES,
     REGION_SHIFT,
     REGISTERS_OFFSET,
-    Barrier,
     Op,
     Region,
     Status,
@@ -40,7 +38,9 @@ def resolve(worker: Worker, wave: Wave, lanes: int, size: int, access: int) -> i
     return Status.RUNNING
 
 
-def reset_barrier(barrier: Barrier) -> None:
+def reset_barrier(worker: Worker, number: int) -> None:
+    worker.busy_barriers &= ~(1 << number)
+    barrier = worker.barriers[number]
     barrier.waves = 0
     barrier.threads = 0
     barrier.votes = 0
@@ -52,8 +52,8 @@ def start_block(worker: Worker) -> None:
     worker.live_waves = worker.wave_count
     worker.steps = 0
     fill(worker.shared, POISON, worker.shared_bytes)
-    for number in range(BARRIERS):
-        reset_barrier(worker.barriers[number])
+    while worker.busy_barriers != 0:
+        reset_barrier(worker, lowest_bit(worker.busy_barriers))
     x = block % worker.grid_x
     y = block // worker.grid_x % worker.grid_y
     z = block // worker.grid_x // worker.grid_y
@@ -75,7 +75,7 @@ def open_barrier(worker: Worker, number: int) -> None:
     needed = worker.live_waves
     if barrier.expected != 0:
         needed = (barrier.expected + worker.wave_size - 1) // worker.wave_size
-    if barrier.waves == 0 or barrier.waves < needed:
+    if barrier.waves < needed:
         return
     for index in range(worker.wave_count):
         wave = at(Wave, worker.waves + index * worker.wave_bytes)
@@ -83,7 +83,14 @@ def open_barrier(worker: Worker, number: int) -> None:
             wave.barrier = 0
             wave.barrier_threads = barrier.threads
             wave.barrier_votes = barrier.votes
-    reset_barrier(barrier)
+    reset_barrier(worker, number)
+
+
+def open_barriers(worker: Worker) -> None:
+    numbers = worker.busy_barriers
+    while numbers != 0:
+        open_barrier(worker, lowest_bit(numbers))
+        numbers &= numbers - 1
 
 
 def take_turn(worker: Worker, wave: Wave) -> int:
@@ -101,16 +108,13 @@ def take_turn(worker: Worker, wave: Wave) -> int:
             status = transfer(worker, wave, status)
         if status == Status.RUNNING and wave.live != 0:
             status = choose_lanes(worker, wave)
-            while worker.arrivals != 0:
-                open_barrier(worker, lowest_bit(worker.arrivals))
-                worker.arrivals &= worker.arrivals - 1
+            open_barriers(worker)
     wave.clock -= wave.fuel
     worker.steps += fuel - wave.fuel
     worker.budget -= fuel - wave.fuel
     if wave.live == 0:
         worker.live_waves -= 1
-        for number in range(BARRIERS):
-            open_barrier(worker, number)
+        open_barriers(worker)
     return status
 
 

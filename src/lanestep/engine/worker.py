@@ -2,10 +2,11 @@
 
 import ctypes
 import math
+from functools import cached_property, lru_cache
 
 import numpy as np
 
-from lanestep.core.launch import Launch
+from lanestep.core.launch import Dimensions, Launch
 from lanestep.core.types import Array
 from lanestep.engine.jit import jit
 from lanestep.engine.layout import OP_BYTES, POISON, REGISTERS_OFFSET, Region, Status, Wave, Worker
@@ -20,6 +21,20 @@ SLICE = 500_000
 def _aligned(size: int, byte: int = 0) -> Array:
     block = np.full(size + 64, byte, np.uint8)
     return block[-block.ctypes.data % 64 :][:size]
+
+
+@lru_cache(maxsize=64)
+def _wave_headers(block: Dimensions, wave_size: int) -> Array:
+    """The part of each `Wave` that depends only on the block's shape."""
+    x_size, y_size, _ = block
+    rows = []
+    for index, first in enumerate(range(0, math.prod(block), wave_size)):
+        wave = Wave(index=index, first_thread=first, all_lanes=(1 << min(wave_size, math.prod(block) - first)) - 1)
+        threads = range(first, first + wave_size)
+        for axis, (step, size) in enumerate(((1, x_size), (x_size, y_size), (x_size * y_size, 1 << 32))):
+            wave.thread_index[axis][:wave_size] = [thread // step % size for thread in threads]
+        rows.append(np.frombuffer(bytes(wave)[: Wave.ready.offset], np.uint8))
+    return np.array(rows)
 
 
 class BlockRunner:
@@ -63,16 +78,15 @@ class BlockRunner:
         self.state.regions, self.state.region_count = ctypes.addressof(self._regions), len(self._regions)
 
     def _make_waves(self) -> None:
-        state, (x_size, y_size, _) = self.state, self.launch.block
+        state, headers = self.state, _wave_headers(self.launch.block, self.state.wave_size)
         self._wave_memory = _aligned(state.wave_bytes * state.wave_count).reshape(state.wave_count, -1)
+        self._wave_memory[:, : headers.shape[1]] = headers
+        self._wave_memory.view(np.int64)[:, Wave.worker.offset // 8] = ctypes.addressof(state)
         state.waves = self._wave_memory.ctypes.data
-        self.waves = [Wave.from_buffer(row.data) for row in self._wave_memory]
-        threads = np.arange(state.wave_count * state.wave_size).reshape(state.wave_count, -1)
-        indices = np.stack([threads % x_size, threads // x_size % y_size, threads // (x_size * y_size)], axis=1)
-        for index, wave in enumerate(self.waves):
-            wave.worker, wave.index, wave.first_thread = ctypes.addressof(state), index, index * state.wave_size
-            wave.all_lanes = (1 << min(state.wave_size, self.launch.block_threads - wave.first_thread)) - 1
-            np.frombuffer(wave.thread_index, np.uint32).reshape(3, -1)[:, : state.wave_size] = indices[index]
+
+    @cached_property
+    def waves(self) -> list[Wave]:
+        return [Wave.from_buffer(row.data) for row in self._wave_memory]
 
     def registers_of(self, wave: int) -> Array:
         registers: Array = self._wave_memory[wave, REGISTERS_OFFSET:]
@@ -84,6 +98,8 @@ class BlockRunner:
     def advance(self) -> Status:
         """Run for one slice, without holding Python's lock."""
         self.state.budget = SLICE
+        for index, handler in self.program.run_handlers.items():
+            self.ops[index].handler = handler
         return Status(self._run_blocks(ctypes.addressof(self.state)))
 
     @property

@@ -7,6 +7,7 @@ form have the same `signature` and share a handler.
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum, IntFlag
+from functools import cached_property
 from typing import NamedTuple
 
 from lanestep.core.errors import UnsupportedError
@@ -167,10 +168,11 @@ class Trace:
         self.transfer = Transfer(Flow.TRAP, where)
         self.trap_message = message
 
-    def signature(self) -> tuple[object, ...]:
-        """Equal for traces that differ in `operands` alone."""
+    @cached_property
+    def signature(self) -> tuple[tuple[object, ...], ...]:
+        """A row for each node of a finished trace, then its effects. Equal if traces differ in `operands` alone."""
         numbers: dict[int, int] = {}
-        rows: list[object] = []
+        rows: list[tuple[object, ...]] = []
 
         def number(value: Value) -> int:
             if id(value) not in numbers:
@@ -184,4 +186,4 @@ class Trace:
         if self.transfer:
             flow, lanes, arguments, each = self.transfer
             roots.append((flow.name, number(lanes), tuple(map(number, arguments)), each is None or number(each)))
-        return (*rows, *roots)
+        return (*rows, tuple(roots))

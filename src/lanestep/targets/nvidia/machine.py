@@ -17,13 +17,7 @@ B = RegisterFile("B", 16, U64, uniform=True)  # convergence barriers: masks of l
 REDUCTION = RegisterFile("reduction", 1, U32, uniform=True)
 FILES = {file.name: file for file in (R, UR, P, UP)}
 
-_ALL_ONES = 2**64 - 1
-MACHINE = Machine(
-    WARP_SIZE,
-    "warp",
-    WORD_BYTES,
-    initial=((Registers(P, PT), _ALL_ONES), (Registers(UP, PT), _ALL_ONES), (Registers(B, 0, B.count), 0)),
-)
+MACHINE = Machine(WARP_SIZE, "warp", WORD_BYTES, (Registers(P, PT), Registers(UP, PT)), (Registers(B, 0, B.count),))
 
 GRID_LIMITS = (2**31 - 1, 65535, 65535)
 BLOCK_LIMITS = (1024, 1024, 64)

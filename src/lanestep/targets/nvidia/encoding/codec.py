@@ -88,6 +88,11 @@ class SassInstruction(Instruction):
         self._table, self.word, self.form = table, word, form
         self.guard, self.modifiers, self.operands = with_alias(form.mnemonic, decoded)
 
+    @property
+    def is_compiled(self) -> bool:
+        """Whether compiler output has this mnemonic, and so has shown the bits that its text leaves open."""
+        return self._table.forms_named(self.mnemonic)[0].seen > 0
+
     def spelled(self, overrides: dict[int, str] | None = None) -> str:
         """The vendor's spelling, with other text for the operands in `overrides`."""
         return self.form.spell((self.guard, self.modifiers, self.operands), overrides)

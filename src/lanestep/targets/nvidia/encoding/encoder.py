@@ -96,7 +96,7 @@ def _choose(form: Form, outline: Outline) -> int | None:
         values = choice.by_tokens.get(tuple(found))
         if values is None:
             return None
-        bits |= min(values, key=lambda value: ((value ^ form.usual) & choice.mask).bit_count())
+        bits |= form.preferred(choice, values)
     spelled = (form.tokens(bits | form.match) or [()])[MODIFIER]
     types = [
         [*filter(_TYPE_MODIFIER.fullmatch, map(str.upper, modifiers))] for modifiers in (spelled, outline.modifiers)

@@ -124,6 +124,7 @@ class Form:
     choices: tuple[Choice, ...]
     ranks: dict[Token, int]  # the order in which tokens are spelled
     usual: int = 0  # the compiler's values for the bits that the text leaves open
+    unusual: tuple[tuple[int, int], ...] = ()  # masks of choices and its values there, if not the nearest to `usual`
     seen: int = 0  # how many decimal digits the count of this form in compiler output has
 
     @cached_property
@@ -148,6 +149,11 @@ class Form:
     @cached_property
     def _spelled(self) -> dict[int, list[tuple[str, ...]] | None]:
         return {}
+
+    def preferred(self, choice: Choice, values: list[int]) -> int:
+        """Among values that are spelled alike, the compiler's."""
+        taken = [value for value in values if (choice.mask, value) in self.unusual]
+        return min(taken or values, key=lambda value: ((value ^ self.usual) & choice.mask).bit_count())
 
     def tokens(self, word: int) -> list[tuple[str, ...]] | None:
         """The marks of each operand and, last, the modifiers; None if the word is not of this form."""

@@ -33,11 +33,14 @@ class TableFile:
         return choice_from_json(self.data["choices"][index])
 
     def form(self, row: list[Any]) -> Form:
-        mnemonic, mask, match, guard, slots, choices, order, usual, seen = row
+        mnemonic, mask, match, guard, slots, choices, order, usual, seen, *exceptions = row
         groups = self.data["orders"][order]
         ranks = {token: rank for rank, group in enumerate(groups, 1) for token in tokens_from_json(group)}
         slots, choices = tuple(map(self.slot, slots)), tuple(map(self.choice, choices))
-        return Form(mnemonic, int(mask, 16), int(match, 16), guard, slots, choices, ranks, int(usual, 16), seen)
+        unusual = tuple((int(bits, 16), int(value, 16)) for bits, value in exceptions)
+        return Form(
+            mnemonic, int(mask, 16), int(match, 16), guard, slots, choices, ranks, int(usual, 16), unusual, seen
+        )
 
 
 class Table:

@@ -53,6 +53,12 @@ def _own_problems(index: int, instruction: SassInstruction, usage: Usage, regist
         yield "error", index, f"'{instruction}' holds a value that has no name, which the chip is unlikely to accept"
     elif mix := _refused_mix(instruction):
         yield "warning", index, f"an H100 refused {instruction.mnemonic} {mix}, as in '{instruction}'"
+    elif not instruction.is_compiled and not usage.missing:
+        yield (
+            "warning",
+            index,
+            f"no compiler was seen to emit {instruction.mnemonic}, so the chip may refuse '{instruction}'",
+        )
     elif usage.missing:
         yield "warning", index, f"{usage.missing}, so '{instruction}' cannot be emulated and is only partly checked"
 

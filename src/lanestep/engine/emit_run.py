@@ -1,0 +1,95 @@
+"""One handler for a hot run of instructions. Values pass between them in host registers, and are stored once."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from llvmlite import ir
+
+from lanestep.engine.builder import HANDLER, I1, I32, I64, i64
+from lanestep.engine.emit_handler import HandlerEmitter, new_handler
+from lanestep.engine.layout import OP_BYTES, Op, register_bytes
+from lanestep.lanes.trace import Trace, Write
+from lanestep.lanes.values import BOOL, Value
+
+
+class _RunEmitter(HandlerEmitter):
+    """Every lane computes, present or not: nothing in a run can fault or look at another lane."""
+
+    def __init__(self, function: ir.Function, wave_size: int, constants: Mapping[int, int]) -> None:
+        super().__init__(function, wave_size)
+        self.operands: Sequence[int] = ()
+        self.current: dict[int, Any] = {offset: i64(bits) for offset, bits in constants.items()}
+        self.changed: dict[int, Value] = {}
+
+    def offset_of(self, register: Value) -> int:
+        start: int = self.operands[register.args[0].detail]
+        return start + int(register.detail) * register_bytes(register.type, register.uniform, self.width)
+
+    def stored(self, register: Value) -> Any:
+        offset = self.offset_of(register)
+        if offset not in self.current:
+            type = I64 if register.type == BOOL else self._type(register)
+            self.current[offset] = self.build.get(self.build.add(self.wave, i64(offset)), type)
+        return self.current[offset]
+
+    def _operand(self, value: Value) -> Any:
+        return I32(self.operands[value.detail])
+
+    def _register(self, value: Value) -> Any:
+        code = self.stored(value)
+        return self.build.trunc(code, I1) if value.type == BOOL and value.uniform else code
+
+    def assign(self, write: Write, guard: Any) -> None:
+        build, (target, value) = self.build, write
+        old = self.stored(target)
+        if target.uniform:
+            new = self.mask(value) if target.type == BOOL else self.emit(value)
+            new = build.select(build.is_zero(self.active), old, new)
+        elif target.type == BOOL:
+            new = self.merged_mask(old, self.mask(value))
+        else:
+            new = build.select(self.expand(guard), self.vector(value), old)
+        self.current[self.offset_of(target)] = new
+        self.changed[self.offset_of(target)] = target
+
+    def store_changes(self) -> None:
+        vectors = []
+        for offset, target in self.changed.items():
+            address = self.build.add(self.wave, i64(offset))
+            if target.uniform or target.type == BOOL:
+                self.build.put(address, self.current[offset])
+            else:
+                vectors.append((address, self.current[offset]))
+        self.store_vectors(vectors, self.present)
+
+    def run(self, traces: Sequence[Trace], operands: Sequence[Sequence[int]]) -> None:
+        build, first_op, fuel = self.build, self.op, self.fuel
+        with build.if_then(build.icmp_signed("<", fuel, i64(len(traces))), likely=False):
+            alone = build.pointer(build.get(build.field(first_op, Op, "own_handler")), HANDLER)
+            build.ret(build.call(alone, [self.wave, first_op, self.present, fuel], tail="musttail"))
+        for index, trace in enumerate(traces):
+            self.known.clear()
+            self.op, self.fuel = build.add(first_op, i64(index * OP_BYTES)), build.sub(fuel, i64(index))
+            self.operands = operands[index]
+            guard = self.mask(trace.guard)
+            self.active = build.and_(self.present, guard)
+            self.count("executions", i64(1))
+            self.count("lanes", build.intrinsic("ctpop", self.active))
+            self.compute(trace)
+            for write in trace.writes:
+                self.assign(write, guard)
+        self.store_changes()
+        self.finish(traces[-1])
+
+
+def run_module(
+    traces: Sequence[Trace],
+    operands: Sequence[Sequence[int]],
+    constants: Mapping[int, int],
+    wave_size: int,
+    symbol: str,
+) -> ir.Module:
+    """`constants` are the mask registers that never change, by their offset in a wave."""
+    function = new_handler(symbol)
+    _RunEmitter(function, wave_size, constants).run(traces, operands)
+    return function.module

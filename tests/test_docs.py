@@ -1,0 +1,34 @@
+"""What the documentation shows must work."""
+
+import re
+
+from lanestep.source import outline
+from lanestep.targets.nvidia import machine
+from lanestep.targets.nvidia.assembler import data
+from tests.support import ROOT, cli
+
+
+def blocks(page, language):
+    found = re.findall(r"^```(\w*)\n(.*?)^```", (ROOT / page).read_text(), re.DOTALL | re.MULTILINE)
+    return [text for kind, text in found if kind == language]
+
+
+def test_the_readmes_kernel_and_commands(tmp_path):
+    (tmp_path / "squares.sass").write_text(blocks("README.md", "")[0])
+    commands = re.findall(r"^lanestep ([^#\n]*)", blocks("README.md", "sh")[1], re.MULTILINE)
+    assert len(commands) == 5
+    for command in commands:
+        assert cli(*command.replace("'", "").split(), cwd=tmp_path).returncode == 0, command
+
+
+def test_the_librarys_example():
+    names = {}
+    exec(blocks("docs/library.md", "python")[0], names)
+    assert names["x"][3] == 1.5
+
+
+def test_every_directive_and_constant_is_in_the_syntax_page():
+    page = (ROOT / "docs" / "syntax.md").read_text()
+    constants = [f"c[{name}]" for name in machine.DRIVER_CONSTANTS if not name.endswith((".y", ".z"))]
+    words = [*outline.DIRECTIVES, *data.MODULE_DIRECTIVES, *data.KERNEL_DIRECTIVES, *constants]
+    assert [word for word in words if word not in page] == []

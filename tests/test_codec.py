@@ -9,6 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import lanestep
+from lanestep.targets.nvidia.encoding.forms import is_invalid
 from lanestep.targets.nvidia.encoding.table import load_table
 from lanestep.toolchains.programs import nvidia_wheel_folders
 from tests.support import BELOW_CONTROL, recorded_rows, vendor_listing, vendor_output, vendor_tool, word
@@ -64,7 +65,8 @@ def test_changed_words_agree_with_nvdisasm(arch):
             instruction = target.decode(value.to_bytes(16, "little"), address=address)
             ours = str(instruction)
             assert target.encode(instruction.text(exact=True), address=address) == instruction.raw
-        differences += [(text, ours)] * (ours != text)
+        # Some words that nvdisasm prints with INVALID are known not to decode. None may decode to other text.
+        differences += [(text, ours)] * (ours != text and not (ours is None and is_invalid(text)))
     assert len(differences) <= len(words) / 1000, differences[:5]
 
 

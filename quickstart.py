@@ -27,7 +27,11 @@ TASKS = {
         [PYTHON, "-m", "mypy"],
         [str(PROGRAMS / "lint-imports")],
     ],
-    "bench": [[PYTHON, "-m", "benchmarks.emulator"], [PYTHON, "-m", "benchmarks.first_result"]],
+    "bench": [
+        [PYTHON, "-m", "benchmarks.emulator"],
+        [PYTHON, "-m", "benchmarks.first_result"],
+        [PYTHON, "-m", "benchmarks.vendors"],
+    ],
 }
 
 

@@ -136,5 +136,5 @@ def test_doctor_and_the_list_of_examples():
     checks = {check["name"]: check for check in json.loads(cli("doctor", "--json").stdout)["checks"]}
     assert checks["emulator"]["ok"]
     assert checks["gpu"]["detail"]
-    assert len(cli("example").stdout.splitlines()) == len(EXAMPLES)
+    assert len(cli("example").stdout.splitlines()) == len([*(ROOT / "examples").rglob("*.s*")])
     assert cli("example", "vector_add").stdout == VECTOR_ADD.read_text()

@@ -72,7 +72,7 @@ def test_every_truncation_is_called_one():
 
 
 def test_other_architectures_and_files_get_one_line():
-    with pytest.raises(lanestep.UnsupportedError, match=r"'sm_80' is not supported; these are: sm_90, sm_90a$"):
+    with pytest.raises(lanestep.UnsupportedError, match=r"'sm_80' is not supported; these are: sm_90, sm_90a, gfx900"):
         lanestep.load(compile_cuda("__global__ void k() {}", "sm_80"))
     with pytest.raises(lanestep.UnsupportedError, match="no cubin"):
         lanestep.load(b"\x7fELF\x02\x01\x01" + bytes(100))

@@ -11,6 +11,8 @@ import numpy as np
 from lanestep.api.loading import target
 from lanestep.core.errors import Error, ToolError
 from lanestep.engine.jit import cache_folder
+from lanestep.targets.amd.opencl_device import devices
+from lanestep.targets.amd.processors import PROCESSORS
 from lanestep.targets.nvidia.driver import device
 from lanestep.targets.nvidia.target import ARCHITECTURES
 from lanestep.toolchains.programs import require_nvidia_program
@@ -48,6 +50,19 @@ def _gpu() -> str:
     return f"{found.name} ({found.arch})"
 
 
+def _amd() -> str:
+    found = target("gfx1100")
+    found.decode(found.encode("s_endpgm"))
+    return f"targets {', '.join(PROCESSORS)}"
+
+
+def _amd_gpu() -> str:
+    names = [found.name for found in devices() if found.name.partition(":")[0] in PROCESSORS]
+    if not names:
+        raise ToolError("OpenCL shows no AMD GPU of these targets")
+    return ", ".join(names)
+
+
 def _check(name: str, required: bool, probe: Callable[[], str]) -> Check:
     try:
         return Check(name, True, required, probe())
@@ -61,5 +76,7 @@ def examine() -> list[Check]:
         _check("emulator", True, _emulator),
         _check("cache", False, _cache),
         _check("gpu", False, _gpu),
+        _check("amd", False, _amd),
+        _check("amd gpu", False, _amd_gpu),
         _check("nvdisasm", False, lambda: require_nvidia_program("nvdisasm")),
     ]

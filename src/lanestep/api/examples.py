@@ -11,13 +11,18 @@ def examples() -> dict[str, Path]:
     package = Path(__file__).parents[1]
     # A wheel carries a copy; an editable install uses the checkout's.
     folder = package / "examples" if (package / "examples").is_dir() else package.parents[1] / "examples"
-    return {path.stem: path for path in sorted(folder.glob("*.sass"))}
+    return {
+        path.relative_to(folder).with_suffix("").as_posix(): path
+        for pattern in ("*.sass", "*/*.s")
+        for path in sorted(folder.glob(pattern))
+    }
 
 
 def example_path(name: str) -> Path:
     known = examples()
-    if Path(name).stem not in known:
+    name = name.removesuffix(".sass").removesuffix(".s")
+    if name not in known:
         raise ToolError(
             f"there is no example {quoted(name)}{did_you_mean(name, known) or '; there are ' + ', '.join(known)}"
         )
-    return known[Path(name).stem]
+    return known[name]

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from lanestep.core.arguments import Parameter
+from lanestep.core.arguments import Local, Parameter
 from lanestep.core.errors import LaunchError, Location, ParseError, did_you_mean, plural, quoted
 from lanestep.core.files import read_file, write_atomically
 from lanestep.core.launch import DefaultArgument, DefaultLaunch, Expectation, Formula
@@ -141,6 +141,16 @@ class Run:
             array = _load_array(file[1], file[2])
             is_struct = parameter.type is None and parameter.size != 8 and array.nbytes == parameter.size
             return array.tobytes() if is_struct else array if array.ndim else array[()]
+        if parameter.local:
+            return Local(
+                evaluate_integer(
+                    text.removeprefix("local:"),
+                    self._lookup(Formula(text, Location("--arg"), {})),
+                    "a size in bytes",
+                    0,
+                    2**31,
+                )
+            )
         if text == "null":
             return None
         match = _TYPED.fullmatch(text)

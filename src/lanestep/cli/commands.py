@@ -7,7 +7,19 @@ from typing import Annotated
 import typer
 
 from lanestep.api.examples import PREFIX, example_path, examples
-from lanestep.cli.common import FAILED, Arch, File, Json, open_module, place_json, say, show, show_json
+from lanestep.cli.common import (
+    FAILED,
+    Arch,
+    File,
+    Json,
+    Options,
+    WaveSize,
+    open_module,
+    place_json,
+    say,
+    show,
+    show_json,
+)
 from lanestep.cli.run import run
 from lanestep.core.errors import Location, ToolError, plural
 from lanestep.core.files import decode_text, read_file, write_atomically
@@ -44,13 +56,15 @@ def _count_errors(findings: list[Finding]) -> int:
 def asm(
     file: File,
     output: Annotated[
-        str, typer.Option("--output", "-o", metavar="OUT", help="The cubin to write; - for standard output.")
+        str, typer.Option("--output", "-o", metavar="OUT", help="The file to write; - for standard output.")
     ],
     arch: Arch = None,
+    wave_size: WaveSize = None,
+    option: Options = None,
     check: Annotated[bool, typer.Option(help="Write nothing if the code has a hazard.")] = True,
 ) -> None:
-    """Assemble source into a cubin."""
-    module = open_module(file, arch)
+    """Assemble source into a cubin or an AMD code object."""
+    module = open_module(file, arch, wave_size, option)
     if os.path.exists(file) and os.path.exists(output) and os.path.samefile(file, output):
         raise ToolError("the output would overwrite the input", Location(output))
     findings = module.check() if check else []
@@ -68,17 +82,21 @@ def asm(
 def dis(
     file: File,
     arch: Arch = None,
+    wave_size: WaveSize = None,
+    option: Options = None,
     kernel: Annotated[str | None, typer.Option(help="Only this kernel.")] = None,
     control: Annotated[bool, typer.Option(help="Show the control codes.")] = True,
 ) -> None:
     """Print a listing that assembles again."""
-    show(open_module(file, arch).text(control=control, kernel=kernel).removesuffix("\n"))
+    show(open_module(file, arch, wave_size, option).text(control=control, kernel=kernel).removesuffix("\n"))
 
 
 @app.command()
-def check(file: File, arch: Arch = None, as_json: Json = False) -> None:
+def check(
+    file: File, arch: Arch = None, wave_size: WaveSize = None, option: Options = None, as_json: Json = False
+) -> None:
     """Find what would go wrong on the chip: missing waits, short stalls, misaligned registers, a missing EXIT."""
-    findings = open_module(file, arch).check()
+    findings = open_module(file, arch, wave_size, option).check()
     errors = _count_errors(findings)
     if as_json:
         keys = ("severity", "kernel", "address", "message")
@@ -101,7 +119,7 @@ def example(name: Annotated[str | None, typer.Argument(help="Which one to print.
     """List the examples, or print one to start from."""
     for key, path in (examples() if name is None else {name: example_path(name.removeprefix(PREFIX))}).items():
         text = decode_text(read_file(path), key)
-        show(text.rstrip() if name else f"{key:18}{text.splitlines()[0].lstrip('/ ')}")
+        show(text.rstrip() if name else f"{key:24}{text.splitlines()[0].lstrip('/ ')}")
 
 
 @app.command()

@@ -8,17 +8,21 @@ from typing import Annotated, Any
 import typer
 
 from lanestep.api.examples import PREFIX, example_path
-from lanestep.api.loading import load, load_bytes
+from lanestep.api.loading import Request, load_bytes
 from lanestep.core.errors import Location
-from lanestep.core.files import read_stream
+from lanestep.core.files import read_file, read_stream
 from lanestep.core.module import Module
 
 FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
 
 File = Annotated[
-    str, typer.Argument(metavar="FILE", help="Assembly source or a cubin; - for standard input; or example:NAME.")
+    str, typer.Argument(metavar="FILE", help="Assembly, a binary or OpenCL C; - for standard input; or example:NAME.")
 ]
-Arch = Annotated[str | None, typer.Option(help="The target, such as sm_90, if the file names none.")]
+Arch = Annotated[str | None, typer.Option(help="The target, such as sm_90 or gfx1100, if the file names none.")]
+WaveSize = Annotated[int | None, typer.Option(help="32 or 64, on RDNA.")]
+Options = Annotated[
+    list[str] | None, typer.Option("--option", help="For the OpenCL compiler, as in --option=-O0 or --option=-DN=4.")
+]
 Json = Annotated[bool, typer.Option("--json", help="Report as JSON.")]
 
 
@@ -45,7 +49,9 @@ def place_json(location: Location | None) -> dict[str, Any]:
     return {key: getattr(location, key, None) for key in ("file", "line", "column")}
 
 
-def open_module(file: str, arch: str | None) -> Module:
+def open_module(file: str, arch: str | None, wave_size: int | None, options: list[str] | None) -> Module:
+    request = Request(arch, wave_size, options or ())
     if file == "-":
-        return load_bytes(read_stream(sys.stdin.buffer, "<stdin>"), arch, "<stdin>")
-    return load(example_path(file.removeprefix(PREFIX)) if file.startswith(PREFIX) else file, arch=arch)
+        return load_bytes(read_stream(sys.stdin.buffer, "<stdin>"), request, "<stdin>")
+    path = str(example_path(file.removeprefix(PREFIX))) if file.startswith(PREFIX) else file
+    return load_bytes(read_file(path), request, path)

@@ -9,7 +9,20 @@ import numpy as np
 import typer
 
 from lanestep.api.running import Run, Verdict, choose_kernel, element_type
-from lanestep.cli.common import FAILED, INTERRUPTED, Arch, File, Json, open_module, place_json, say, show, show_json
+from lanestep.cli.common import (
+    FAILED,
+    INTERRUPTED,
+    Arch,
+    File,
+    Json,
+    Options,
+    WaveSize,
+    open_module,
+    place_json,
+    say,
+    show,
+    show_json,
+)
 from lanestep.core.errors import plural
 from lanestep.core.launch import DEFAULT_STEP_LIMIT, LaunchResult
 from lanestep.core.types import Array
@@ -79,13 +92,15 @@ def run(
     save: Annotated[list[str] | None, typer.Option(help="FILE.npz for all arrays, or NAME=FILE.npy for one.")] = None,
     device: Annotated[Device, typer.Option(case_sensitive=False, help="The emulator, or a real GPU.")] = Device.CPU,
     arch: Arch = None,
+    wave_size: WaveSize = None,
+    option: Options = None,
     check: Annotated[bool, typer.Option(help="Refuse hand-written code that has a hazard.")] = True,
     step_limit: Annotated[int, typer.Option(help="The most instructions that one block may run.")] = DEFAULT_STEP_LIMIT,
     threads: Annotated[int | None, typer.Option(help="Host threads for the emulator; default: all cores.")] = None,
     as_json: Json = False,
 ) -> None:
     """Run a kernel, show the arrays that it changed, and compare them with what its file expects."""
-    chosen = choose_kernel(open_module(file, arch), kernel)
+    chosen = choose_kernel(open_module(file, arch, wave_size, option), kernel)
     plan = Run(chosen, arg or ())
     blocks, size, dynamic = plan.option("grid", grid), plan.option("block", block), plan.option("shared", shared)
     outputs = [plan.saved_by(text) for text in save or ()]

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from lanestep.core.errors import LaunchError, plural
+from lanestep.core.launch import whole_number
 from lanestep.core.types import Array, ScalarType
 
 POINTER_BYTES = 8
@@ -26,8 +27,12 @@ class Parameter:
     size: int
     type: ScalarType | None = None  # None if only the size is known
     pointer: bool = False
+    local: bool = False  # an OpenCL `local` pointer
+    compiled: bool = False  # its type is a compiler's note, so any data of the right size will do
 
     def __str__(self) -> str:
+        if self.local:
+            return f"local {self.name}"
         if self.type is None:
             return f"{self.name} ({plural(self.size, 'byte')})"
         return f"{self.type.name}{'*' * self.pointer} {self.name}"
@@ -49,6 +54,8 @@ class Arguments:
     buffers: list[Buffer] = field(default_factory=list)
     pointers: list[tuple[int, int, int]] = field(default_factory=list)  # offset in `block`, buffer, offset in that
     arrays: list[tuple[Array, Array]] = field(default_factory=list)  # each as given, and as the kernel sees it
+
+    locals: list[tuple[int, int]] = field(default_factory=list)  # offset in `block`, bytes of local memory
 
     def with_addresses(self, addresses: Sequence[int]) -> bytes:
         block = bytearray(self.block)
@@ -87,6 +94,8 @@ def _check_array(parameter: Parameter, array: Array) -> None:
         raise LaunchError(f"cannot point to {_describe(array)}")
     if wanted is None or wanted.size == 1 or dtype == wanted.dtype or (wanted.name, dtype.name) == ("bf16", "bfloat16"):
         return
+    if parameter.compiled and not (wanted.is_float and dtype.kind == "f" and dtype.itemsize > wanted.size):
+        return
     if dtype.itemsize != wanted.size or not (wanted.is_bits or (dtype.kind in "iu" and not wanted.is_float)):
         raise LaunchError(f"needs an array of {wanted.dtype}, but got {_describe(array)}")
 
@@ -97,6 +106,14 @@ def _scalar_bytes(parameter: Parameter, value: Any) -> bytes:
         return bytes(POINTER_BYTES)
     if parameter.pointer and not isinstance(value, np.uint64):
         raise LaunchError(f"needs a NumPy array, or None for a null pointer, but got {_describe(value)}")
+    if (
+        parameter.compiled
+        and wanted
+        and isinstance(value, np.integer)
+        and value.itemsize == wanted.size
+        and not wanted.is_float
+    ):
+        return value.tobytes()
     if wanted and not parameter.pointer and isinstance(value, int | float | np.integer | np.floating | np.bool):
         if isinstance(value, float | np.floating) and not wanted.is_float:
             raise LaunchError(f"needs an integer, but got {_describe(value)}")
@@ -148,6 +165,11 @@ def bind(kernel: str, parameters: Sequence[Parameter], values: Sequence[Any]) ->
     pointing = []
     for position, (parameter, value) in enumerate(zip(parameters, values, strict=True), 1):
         try:
+            if parameter.local:
+                if not isinstance(value, Local):
+                    raise LaunchError(f"needs lanestep.Local(BYTES), but got {_describe(value)}")
+                arguments.locals.append((parameter.offset, whole_number(value.nbytes, "has a size that", 0, 2**31)))
+                continue
             if isinstance(value, Local):
                 raise LaunchError("is no OpenCL local pointer; pass shared=BYTES to the launch")
             if (array := _as_array(value)) is None:

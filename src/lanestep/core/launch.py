@@ -23,6 +23,8 @@ class Launch:
     shared: int
     step_limit: int
     threads: int
+    rank: int = 1  # how many dimensions were given
+    offset: Dimensions = (0, 0, 0)
 
     @property
     def block_threads(self) -> int:
@@ -88,13 +90,17 @@ def whole_number(value: Any, what: str, low: int, high: int) -> int:
     return number
 
 
-def dimensions(value: Any, what: str, limits: Dimensions) -> Dimensions:
-    sizes = list(value) if isinstance(value, list | tuple) or getattr(value, "ndim", 0) > 0 else [value]
+def listed(value: Any) -> list[Any]:
+    return list(value) if isinstance(value, list | tuple) or getattr(value, "ndim", 0) > 0 else [value]
+
+
+def dimensions(value: Any, what: str, limits: Dimensions, least: int = 1) -> Dimensions:
+    sizes = listed(value)
     if not 1 <= len(sizes) <= 3:
         raise LaunchError(f"the {what} has one to three dimensions, not {len(sizes)}")
     x, y, z = (
-        whole_number(size, f"the {what}'s {axis} size", 1, limit)
-        for size, axis, limit in zip([*sizes, 1, 1], "xyz", limits, strict=False)
+        whole_number(size, f"the {what}'s {axis} size", least, limit)
+        for size, axis, limit in zip([*sizes, least, least], "xyz", limits, strict=False)
     )
     return x, y, z
 

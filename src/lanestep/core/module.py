@@ -17,6 +17,7 @@ from lanestep.core.launch import (
     LaunchResult,
     available_cores,
     dimensions,
+    listed,
     whole_number,
 )
 from lanestep.core.target import Target
@@ -79,6 +80,7 @@ class Kernel(ABC):
         args: Sequence[Any] = (),
         *,
         shared: int = 0,
+        offset: int | Sequence[int] = 0,
         device: str = "cpu",
         check: bool = True,
         step_limit: int = DEFAULT_STEP_LIMIT,
@@ -86,7 +88,8 @@ class Kernel(ABC):
     ) -> LaunchResult:
         """Run `grid` blocks of `block` threads. Arrays among `args` are updated in place.
 
-        `shared` is dynamic shared memory in bytes. On the emulator, `step_limit` bounds the instructions that the
+        `shared` is dynamic shared memory in bytes, and `offset` OpenCL's global offset.
+        On the emulator, `step_limit` bounds the instructions that the
         waves of any one block may run, and `threads` the host threads that run blocks (default: one for each core).
         """
         if device not in ("cpu", "gpu"):
@@ -97,6 +100,8 @@ class Kernel(ABC):
             whole_number(shared, "the size of shared memory", 0, 2**31),
             whole_number(step_limit, "the step limit", 1, 2**62),
             available_cores() if threads is None else whole_number(threads, "the number of threads", 1, 1024),
+            max(len(listed(grid)), len(listed(block))),
+            dimensions(offset, "offset", (2**63,) * 3, 0),
         )
         self._check_resources(launch)
         arguments = bind(self.name, self.parameters, args)

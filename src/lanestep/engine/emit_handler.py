@@ -35,8 +35,9 @@ class HandlerEmitter(ValueEmitter):
             self.leave(i64(Status.PAUSED), self.fuel)
         self.count("executions", i64(1))
         self.active = build.and_(self.present, self.mask(trace.guard))
-        with build.if_then(build.is_zero(self.active), likely=False):
-            self.go_on()
+        if not trace.always:
+            with build.if_then(build.is_zero(self.active), likely=False):
+                self.go_on()
         self.count("lanes", build.intrinsic("ctpop", self.active))
         for access in trace.accesses:
             self.known[id(access)] = AccessEmitter(self, access, self.leave).emit()
@@ -48,7 +49,7 @@ class HandlerEmitter(ValueEmitter):
 
     def compute(self, trace: Trace) -> None:
         """Everything that reads registers, before any is written."""
-        self.hoist([value for _, value in trace.writes])
+        self.hoist([value for target, written in trace.writes for value in (written, *target.args)])
         if transfer := trace.transfer:
             self.hoist([transfer.lanes, *transfer.arguments, *([] if transfer.each is None else [transfer.each])])
 

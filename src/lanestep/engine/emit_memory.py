@@ -16,13 +16,13 @@ from lanestep.lanes.trace import Space
 from lanestep.lanes.values import Value
 
 _RUN = 16
-_RESOLVE = ir.FunctionType(I64, [I64] * 5)
+_RESOLVE = ir.FunctionType(I64, [I64] * 6)
 
 
 class AccessEmitter:
     def __init__(self, values: ValueEmitter, access: Value, leave: Callable[[Any], None]) -> None:
         self.values, self.build, self.access, self.leave = values, values.build, access, leave
-        self.space, self.count = access.detail
+        self.space, self.count, self.alignment = access.detail
         self.item = scalar_type(access.type)
         self.item_bytes = access.type.bits // 8
         self.size = self.item_bytes * self.count
@@ -48,7 +48,9 @@ class AccessEmitter:
         build = self.build
         build.put(self._worker("each"), addresses)
         resolve = build.pointer(build.get(self._worker("resolve")), _RESOLVE)
-        status = build.call(resolve, [self.worker, self.values.wave, self.lanes, i64(self.size), self.permission])
+        status = build.call(
+            resolve, [self.worker, self.values.wave, self.lanes, i64(self.size), i64(self.alignment), self.permission]
+        )
         with build.if_then(build.not_(build.is_zero(status)), likely=False):
             self.leave(status)
 
@@ -63,7 +65,7 @@ class AccessEmitter:
         inside = build.and_(
             build.icmp_signed(">=", address, region["low"]), build.icmp_signed("<=", address, region["last"])
         )
-        good = build.and_(build.and_(allowed, inside), build.is_zero(build.and_(address, i64(self.size - 1))))
+        good = build.and_(build.and_(allowed, inside), build.is_zero(build.and_(address, i64(self.alignment - 1))))
         with build.if_then(build.not_(good), likely=False):
             self._resolve(build.splat(address, self.width))  # fails the same way, and records why
             build.unreachable()
@@ -86,7 +88,7 @@ class AccessEmitter:
             return build.splat(build.trunc(number, I32), self.width)
 
         bad = build.icmp_unsigned(">", build.sub(low, each(least)), each(span))
-        stray = build.and_(build.add(low, each(origin)), each(I32(self.size - 1)))
+        stray = build.and_(build.add(low, each(origin)), each(I32(self.alignment - 1)))
         if not high_value.uniform:
             stray = build.or_(stray, build.xor(values.vector(high_value), each(high)))
         bad = build.and_(values.compress(build.or_(bad, build.not_(build.is_zero(stray)))), self.lanes)
@@ -110,7 +112,7 @@ class AccessEmitter:
         good, base, stride = self._check_together(low)
         with build.if_else(good, likely=True) as (together, apart):
             with together:
-                if access.op != "atomic" and self.space != Space.LOCAL:
+                if access.op != "atomic" and self.space != Space.LOCAL and self.count != 3:
                     whole = build.icmp_unsigned("==", self.lanes, values.all_lanes)
                     with build.if_then(build.and_(whole, build.is_zero(stride))):
                         self._patterns(low, base, done)

@@ -39,12 +39,12 @@ class _RunEmitter(HandlerEmitter):
         code = self.stored(value)
         return self.build.trunc(code, I1) if value.type == BOOL and value.uniform else code
 
-    def assign(self, write: Write, guard: Any) -> None:
+    def assign(self, write: Write, guard: Any, always: bool) -> None:
         build, (target, value) = self.build, write
         old = self.stored(target)
         if target.uniform:
             new = self.mask(value) if target.type == BOOL else self.emit(value)
-            new = build.select(build.is_zero(self.active), old, new)
+            new = new if always else build.select(build.is_zero(self.active), old, new)
         elif target.type == BOOL:
             new = self.merged_mask(old, self.mask(value))
         else:
@@ -77,7 +77,7 @@ class _RunEmitter(HandlerEmitter):
             self.count("lanes", build.intrinsic("ctpop", self.active))
             self.compute(trace)
             for write in trace.writes:
-                self.assign(write, guard)
+                self.assign(write, guard, trace.always)
         self.store_changes()
         self.finish(traces[-1])
 

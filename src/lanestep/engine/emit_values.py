@@ -91,8 +91,9 @@ class ValueEmitter:
         self.known = self.known.parents
 
     def register_address(self, register: Value) -> Any:
-        offset = register.detail * register_bytes(register.type, register.uniform, self.width)
-        return self.build.add(self.build.add(self.wave, self.build.zext(self.emit(register.args[0]), I64)), i64(offset))
+        start, *index = (self.build.zext(self.emit(arg), I64) for arg in register.args)
+        size = register_bytes(register.type, register.uniform, self.width)
+        return self.build.element(self.build.add(self.wave, start), index[0] if index else i64(register.detail), size)
 
     def _const(self, value: Value) -> Any:
         bits = ir.IntType(value.type.bits)(value.detail)
@@ -106,6 +107,8 @@ class ValueEmitter:
             return self.build.get(self.register_address(value), self._type(value))
         bits = self.build.get(self.register_address(value))
         return self.build.trunc(bits, I1) if value.uniform else bits
+
+    _indexed = _register
 
     def _wave(self, value: Value) -> Any:
         number = self.build.get(self.build.field(self.wave, Wave, value.detail))

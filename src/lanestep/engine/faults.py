@@ -85,7 +85,8 @@ def explain(runner: BlockRunner, status: Status) -> Error:
         case Status.BAD_ADDRESS:
             address = state.fault_address % 2**64
             return report.in_lane(
-                state.fault_lane, explain_access(runner.areas, address, state.fault_size, state.fault_access)
+                state.fault_lane,
+                explain_access(runner.areas, address, state.fault_size, state.fault_alignment, state.fault_access),
             )
         case Status.BAD_TARGET if name := runner.program.foreign.get(state.fault_address + state.code_base):
             return report.in_lane(

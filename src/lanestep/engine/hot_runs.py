@@ -17,8 +17,8 @@ _SMALLEST_SHARE = 0.02
 
 
 def _can_join(trace: Trace) -> bool:
-    """Not if it can fault, or reads other lanes, which in a run hold nonsense while they are away."""
-    return not (trace.accesses or trace.fence or any(row[0] == "table" for row in trace.signature))
+    """Not if it can fault, picks registers by number, or reads other lanes, which hold nonsense while away."""
+    return not (trace.accesses or trace.fence or any(row[0] in ("table", "indexed") for row in trace.signature))
 
 
 def _runs(traces: Sequence[Trace], addresses: Sequence[int], executions: Array) -> Iterator[range]:

@@ -8,7 +8,7 @@ from lanestep.lanes.trace import Flow
 from lanestep.lanes.values import BOOL, Type
 
 MAX_LANES = 64
-MAX_OPERANDS = 16
+MAX_OPERANDS = 20
 MAX_ITEMS = 4  # in one memory access
 BARRIERS = 16
 # An address names its region in the bits from here up, so regions lie far apart and an overrun reaches no other.
@@ -99,6 +99,6 @@ class Worker(ctypes.Structure):
         *_numbers("program op_offsets code_base code_bytes code_shift"),
         *_numbers("waves wave_bytes wave_count wave_size register_bytes register_start shared shared_bytes"),
         *_numbers("grid_x grid_y next_block end_block live_waves steps step_limit budget busy_barriers"),
-        *_numbers("culprit fault_lane fault_address fault_size fault_access"),
+        *_numbers("culprit fault_lane fault_address fault_size fault_alignment fault_access"),
         ("barriers", Barrier * BARRIERS),
     )

@@ -55,7 +55,7 @@ def _spell(area: Area, address: int) -> str:
     return hex(address if area.space == Space.GLOBAL else address - (area.slot << REGION_SHIFT))
 
 
-def explain_access(areas: list[Area], address: int, size: int, access: int) -> str:
+def explain_access(areas: list[Area], address: int, size: int, alignment: int, access: int) -> str:
     writes = access >= 1 << WRITE_SHIFT
     space = Space(access >> WRITE_SHIFT if writes else access)
     name = str(space.name).lower()
@@ -72,7 +72,7 @@ def explain_access(areas: list[Area], address: int, size: int, access: int) -> s
         null = " (a null pointer, or one whose high half is missing?)" if address < 1 << 32 else ""
         return f"bad {action} {spelled}{null}: the nearest buffer is {nearest.name} at {nearest.address:#x}"
     cause = "out-of-bounds"
-    if nearest.distance(address) == 0 and address % size:
+    if nearest.distance(address) == 0 and address % alignment:
         cause = "misaligned"
     elif nearest.distance(address) == nearest.distance(address + size - 1) == 0:
         return f"bad {action} {spelled}: {nearest.name} is read-only"

@@ -28,6 +28,7 @@ class Machine:
     instruction_alignment: int
     always_true: Sequence[Registers] = ()  # predicates that no instruction writes
     zeroed: Sequence[Registers] = ()  # what starts as zeros
+    whole_waves: bool = False  # a block's last wave has all its lanes too, and the code masks off the surplus
 
 
 class Step(NamedTuple):
@@ -36,6 +37,7 @@ class Step(NamedTuple):
     evidence: Evidence = Evidence.HARDWARE
     inexact: str = ""  # names the instruction, if its result is not always the chip's
     unsupported: bool = False  # its trap stands in for a meaning
+    counted: bool = True  # not if it is the hardware's doing, and no instruction
 
 
 def trap_step(address: int, message: str, *, unsupported: bool = False) -> Step:
@@ -89,6 +91,7 @@ class Program:
         used = [operand for step in steps for operand in step.trace.operands if isinstance(operand, Registers)]
         self.registers = RegisterLayout([*used, *machine.always_true, *machine.zeroed], machine.wave_size)
         self.ops = (Op * len(self.steps))()
+        self.uncounted = [index for index, step in enumerate(self.steps) if not step.counted]
         self.executions = np.zeros(len(self.steps), np.int64)  # over all finished launches
         self.run_handlers: dict[int, int] = {}
         self._next_review = FIRST_REVIEW

@@ -85,7 +85,8 @@ def run_grid(program: Program, launch: Launch, areas: list[Area]) -> LaunchResul
     grid = _Grid(program, launch, areas)
     program.review(0 * program.executions)
     grid.run()
-    counts = sum((runner.counts() for runner in grid.runners[1:]), grid.runners[0].counts())
+    counts = sum((runner.counts() for runner in grid.runners[1:]), grid.runners[0].counts().copy())
+    counts[program.uncounted] = 0
     program.executions += counts[:, 0]
     ran = [program.steps[index] for index in counts[:, 1].nonzero()[0]]
     instructions, lanes = map(int, counts.sum(axis=0))

@@ -18,7 +18,7 @@ from lanestep.engine.primitives import address_of, at, call_handler, copy, fill,
 TURN = 4096
 
 
-def resolve(worker: Worker, wave: Wave, lanes: int, size: int, access: int) -> int:
+def resolve(worker: Worker, wave: Wave, lanes: int, size: int, alignment: int, access: int) -> int:
     """Turn the addresses in `worker.each` into host pointers, for accesses that have no faster way."""
     while lanes != 0:
         lane = lowest_bit(lanes)
@@ -28,10 +28,16 @@ def resolve(worker: Worker, wave: Wave, lanes: int, size: int, access: int) -> i
         if slot >= worker.region_count:
             slot = 0
         region = at(Region, worker.regions + slot * REGION_BYTES)
-        if region.allows & access == 0 or address < region.low or address > region.high - size or address & size - 1:
+        if (
+            region.allows & access == 0
+            or address < region.low
+            or address > region.high - size
+            or address & alignment - 1
+        ):
             worker.fault_lane = lane
             worker.fault_address = address
             worker.fault_size = size
+            worker.fault_alignment = alignment
             worker.fault_access = access
             return Status.BAD_ADDRESS
         worker.pointers[lane] = region.bias + address + (wave.first_thread + lane) * region.stride

@@ -24,12 +24,13 @@ def _aligned(size: int, byte: int = 0) -> Array:
 
 
 @lru_cache(maxsize=64)
-def _wave_headers(block: Dimensions, wave_size: int) -> Array:
+def _wave_headers(block: Dimensions, wave_size: int, whole: bool) -> Array:
     """The part of each `Wave` that depends only on the block's shape."""
     x_size, y_size, _ = block
     rows = []
     for index, first in enumerate(range(0, math.prod(block), wave_size)):
-        wave = Wave(index=index, first_thread=first, all_lanes=(1 << min(wave_size, math.prod(block) - first)) - 1)
+        lanes = wave_size if whole else min(wave_size, math.prod(block) - first)
+        wave = Wave(index=index, first_thread=first, all_lanes=(1 << lanes) - 1)
         threads = range(first, first + wave_size)
         for axis, (step, size) in enumerate(((1, x_size), (x_size, y_size), (x_size * y_size, 1 << 32))):
             wave.thread_index[axis][:wave_size] = [thread // step % size for thread in threads]
@@ -70,7 +71,9 @@ class BlockRunner:
         for area in self.areas:
             host, stride = area.host, -(-area.size // 16) * 16 if area.space == Space.LOCAL else 0
             if area.space in (Space.SHARED, Space.LOCAL):
-                self._private.append(_aligned(stride * self.launch.block_threads or area.size, POISON))
+                self._private.append(
+                    _aligned(stride * self.state.wave_count * self.state.wave_size or area.size, POISON)
+                )
                 host = self._private[-1].ctypes.data
             if area.space == Space.SHARED:
                 self.state.shared, self.state.shared_bytes = host, area.size
@@ -78,7 +81,10 @@ class BlockRunner:
         self.state.regions, self.state.region_count = ctypes.addressof(self._regions), len(self._regions)
 
     def _make_waves(self) -> None:
-        state, headers = self.state, _wave_headers(self.launch.block, self.state.wave_size)
+        state, headers = (
+            self.state,
+            _wave_headers(self.launch.block, self.state.wave_size, self.program.machine.whole_waves),
+        )
         self._wave_memory = _aligned(state.wave_bytes * state.wave_count).reshape(state.wave_count, -1)
         self._wave_memory[:, : headers.shape[1]] = headers
         self._wave_memory.view(np.int64)[:, Wave.worker.offset // 8] = ctypes.addressof(state)

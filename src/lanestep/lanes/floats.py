@@ -140,11 +140,11 @@ def narrow_fma(a: Value, b: Value, c: Value, format: Format, mode: Rounding) -> 
     return round_to(total, format, mode)
 
 
-def _power_of_two(exponent: Value) -> Value:
+def power_of_two(exponent: Value) -> Value:
     return ((clamp(exponent, -1022, 1023) + 1023) << 52).view(F64)
 
 
-def _split(x: Value) -> tuple[Value, Value]:
+def split(x: Value) -> tuple[Value, Value]:
     """A mantissa from 1 to 2, and its exponent. Zero has a very low exponent."""
     tiny = abs(x) < DOUBLE.smallest_normal
     normal = select(tiny, x * 2.0**64, x)
@@ -155,11 +155,11 @@ def _split(x: Value) -> tuple[Value, Value]:
 
 def _fma_error(a: Value, b: Value, c: Value, rounded: Value) -> Value:
     """A number with the sign of a * b + c - rounded. All is scaled near 1 first, where no step can underflow."""
-    (a, a_exponent), (b, b_exponent), (c, c_exponent), (rounded, exponent) = map(_split, (a, b, c, rounded))
+    (a, a_exponent), (b, b_exponent), (c, c_exponent), (rounded, exponent) = map(split, (a, b, c, rounded))
     top = maximum(a_exponent + b_exponent, c_exponent)
-    a = a * _power_of_two(maximum(a_exponent + b_exponent - top, -300))
-    c = c * _power_of_two(maximum(c_exponent - top, -300))
-    rounded = rounded * _power_of_two(exponent - top)
+    a = a * power_of_two(maximum(a_exponent + b_exponent - top, -300))
+    c = c * power_of_two(maximum(c_exponent - top, -300))
+    rounded = rounded * power_of_two(exponent - top)
     # The error of a fused multiply-add, after Boldo and Muller.
     scaled, product = intrinsic("fma", a, b, c), a * b
     addend, low_error = _two_sum(c, intrinsic("fma", a, b, -product))
@@ -199,3 +199,12 @@ def from_integer(number: Value, format: Format, mode: Rounding) -> Value:
     if format == DOUBLE:
         return select(number == 0, 0.0, double_fma(high, const(2.0**32, F64), low, mode))
     return round_to(_sum_to_odd(high * 2.0**32, low), format, mode)
+
+
+def scale(x: Value, exponent: Value) -> Value:
+    """x * 2^exponent, rounded once."""
+    if x.type == F32:
+        return (x.to(F64) * power_of_two(clamp(exponent, -400, 400).to(I64))).to(F32)
+    mantissa, own = split(x)
+    total = clamp(own + exponent.to(I64), -1100, 1100)
+    return select(is_finite(x), mantissa * power_of_two(total >> 1) * power_of_two(total - (total >> 1)), x)

@@ -11,7 +11,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from lanestep.core.errors import UnsupportedError
-from lanestep.lanes.functions import ACTIVE, ballot, variable
+from lanestep.lanes.functions import ACTIVE, ballot, minimum, variable
 from lanestep.lanes.values import TRUE, U32, U64, Type, Value, const
 
 
@@ -50,6 +50,7 @@ class Address(NamedTuple):
     low: Value
     high: Value
     offset: Value = const(0, U64)
+    alignment: int = 0  # what it must be a multiple of; zero for the size of the whole access
 
 
 class Flow(IntEnum):
@@ -86,6 +87,7 @@ class Trace:
     accesses: list[Value] = field(default_factory=list)
     writes: list[Write] = field(default_factory=list)
     transfer: Transfer | None = None
+    always: bool = False  # writes its uniform registers even if the guard leaves no lane
     fence: bool = False  # orders its memory accesses for other blocks
     trap_message: str = ""
 
@@ -117,13 +119,25 @@ class Trace:
                 raise UnsupportedError(f"it puts a value that differs between lanes into {registers.file.name}")
             self.writes.append(Write(target, value.view(target.type)))
 
+    def indexed(self, first: Registers, index: Value) -> Value:
+        """The register `index` places on, to read or to `write_to`; the file's last if that is past its end."""
+        span = first._replace(length=first.file.count - first.first)
+        self.reads.append(first)
+        return Value(
+            "indexed", span.file.type, (self._operand(span), minimum(index, span.length - 1)), 0, span.file.uniform
+        )
+
+    def write_to(self, register: Value, value: Value) -> None:
+        self.writes.append(Write(register, value.view(register.type)))
+
     def _access(self, op: str, type: Type, address: Address, count: int, *rest: Value, uniform: bool = False) -> Value:
         args = (address.low.view(U32), address.high.view(U32), address.offset.to(U64), *rest)
-        self.accesses.append(Value(op, type, args, (address.space, count), uniform))
+        alignment = address.alignment or count * type.bits // 8
+        self.accesses.append(Value(op, type, args, (address.space, count, alignment), uniform))
         return self.accesses[-1]
 
     def load(self, address: Address, type: Type, count: int = 1, where: Value = TRUE) -> list[Value]:
-        """`count` consecutive items, aligned as a whole. Lanes outside `where` touch nothing and get zeros."""
+        """`count` consecutive items. Lanes outside `where` touch nothing and get zeros."""
         uniform = address.low.uniform and address.high.uniform and where is TRUE and Space.LOCAL not in address.space
         access = self._access("load", type, address, count, where, uniform=uniform)
         return [Value("item", type, (access,), index) for index in range(count)]
@@ -131,11 +145,11 @@ class Trace:
     def store(self, address: Address, values: Sequence[Value], where: Value = TRUE) -> None:
         self._access("store", values[0].type, address, len(values), where, *map(values[0].like, values))
 
-    def atomic(self, address: Address, update: Callable[..., Value], *operands: Value) -> Value:
+    def atomic(self, address: Address, update: Callable[..., Value], *operands: Value, where: Value = TRUE) -> Value:
         """Lane after lane, replace the item `old` by `update(old, *operands)`. Returns the old items."""
         type = operands[0].type
         variables = [variable(type, True), *(variable(operand.type, True) for operand in operands)]
-        access = self._access("atomic", type, address, 1, TRUE, update(*variables).view(type), *variables, *operands)
+        access = self._access("atomic", type, address, 1, where, update(*variables).view(type), *variables, *operands)
         access.loose -= frozenset(variables)
         return Value("item", type, (access,), 0)
 
@@ -181,7 +195,7 @@ class Trace:
                 rows.append((value.op, value.type.kind, value.type.bits, value.uniform, value.detail, args))
             return numbers[id(value)]
 
-        roots: list[object] = [self.fence, number(self.guard), *map(number, self.accesses)]
+        roots: list[object] = [self.always, self.fence, number(self.guard), *map(number, self.accesses)]
         roots += [(number(target), number(value)) for target, value in self.writes]
         if self.transfer:
             flow, lanes, arguments, each = self.transfer

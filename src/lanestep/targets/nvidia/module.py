@@ -82,6 +82,8 @@ class SassKernel(Kernel):
         for reason, limit in limits.items():
             if threads > limit:
                 raise LaunchError(f"a block of {self.name} may have at most {limit:,} threads{reason}, not {threads:,}")
+        if any(launch.offset):
+            raise LaunchError("CUDA kernels have no global offset")
         if image.required_threads and launch.block != image.required_threads:
             raise LaunchError(f"{self.name} needs blocks of {image.required_threads} threads, not {launch.block}")
         if image.shared + launch.shared > machine.MAX_SHARED:

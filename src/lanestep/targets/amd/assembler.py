@@ -1,0 +1,310 @@
+"""Turn lanestep source into LLVM assembly: allocate named registers, load arguments, write descriptor and metadata."""
+
+import json
+import re
+from collections.abc import Iterable, Mapping
+from functools import partial
+from typing import Any, NamedTuple
+
+from lanestep.core.arguments import Parameter
+from lanestep.core.errors import ParseError, did_you_mean, quoted
+from lanestep.source.declarations import aligned, parse_declaration
+from lanestep.source.expressions import IDENTIFIER, NAME, split_top_level
+from lanestep.source.lines import Line
+from lanestep.source.outline import KernelSource, unknown_directive
+from lanestep.targets.amd.processors import MAX_BLOCK_THREADS, MAX_SHARED, Processor
+
+DIRECTIVES = (
+    ".reg",
+    ".reg64",
+    ".reg128",
+    ".ureg",
+    ".ureg64",
+    ".pred",
+    ".shared",
+    ".stack",
+    ".waits",
+    ".wave_size",
+    ".required_threads",
+)
+_PASSED_ON = (".long", ".p2align")
+_PHYSICAL = re.compile(r"(?<![\w.$])([vsa])(?:(\d{1,3})|\[\s*(\d{1,3})\s*(?::\s*(\d{1,3})\s*)?\])(?![\w$])")
+_RESERVED = re.compile(r"[vsa]\d+|ttmp\d+|(vcc|exec|flat_scratch)(_lo|_hi)?|m0|scc|null|off", re.IGNORECASE)
+_REFERENCE = re.compile(
+    rf"(?<![\w.$])({IDENTIFIER}|\.[\w.$]+|[A-Za-z_]\w*\$\d+)(?![\w$])(?:\[([^\]:]*)\])?(?:\.(\w+))?(:(?!:))?"
+)
+_PARTS = {"lo": 0, "hi": 1, "x": 0, "y": 1, "z": 2, "w": 3}
+_AVAILABLE = {"v": 256, "s": 100}
+_ENTRY = {
+    "v": 3,
+    "s": 5,
+}  # v0-v2 are the thread's indices, s[0:1] points to the arguments, s2-s4 are the block's indices
+
+# A line of LLVM assembly, and the line of source that it came from.
+Generated = tuple[str, Line]
+
+
+def _span(file: str, first: int, length: int) -> str:
+    return f"{file}{first}" if length == 1 else f"{file}[{first}:{first + length - 1}]"
+
+
+def _spelled(texts: Iterable[str]) -> set[tuple[str, int]]:
+    spans = (found for text in texts for found in _PHYSICAL.findall(text))
+    return {
+        (file, at)
+        for file, single, first, last in spans
+        for at in range(int(single or first), int(single or last or first) + 1)
+    }
+
+
+class _Name(NamedTuple):
+    file: str
+    first: int
+    width: int
+    length: int | None = None  # of an array
+
+
+class KernelWriter:
+    def __init__(self, processor: Processor, source: KernelSource, number: int) -> None:
+        self.processor, self.source, self.number = processor, source, number
+        self.taken = {(file, at) for file, count in _ENTRY.items() for at in range(count)}
+        self.names = {"tid": _Name("v", 0, 3), "ctaid": _Name("s", 2, 3)}
+        self.offsets: dict[str, int] = {}
+        self.labels = {line.label: line for line in source.body if line.label}
+        self.shared = self.stack = 0
+        self.required_threads: list[int] = []
+        self.fills_waits = False
+        self.loads: list[str] = []
+        self.used: set[tuple[str, int]] = set()
+        self.hidden_offset = aligned(max((found.offset + found.size for found in source.parameters), default=0), 8)
+        self.taken |= _spelled(line.text.lower() for line in source.body)
+
+    def allocate(self, name: str, file: str, width: int, count: int | None = None) -> _Name:
+        if _RESERVED.fullmatch(name):
+            raise ParseError(f"{name} is the name of a physical register; choose another", near=name)
+        length = width * (count or 1)
+        for first in range(0, _AVAILABLE[file] - length + 1, min(1 << length.bit_length() - 1, 4)):
+            if not (wanted := {(file, at) for at in range(first, first + length)}) & self.taken:
+                self.taken |= wanted
+                self.names[name] = _Name(file, first, width, count)
+                return self.names[name]
+        raise ParseError(f"there is no room for {name}: a kernel has {_AVAILABLE[file]} {file} registers", near=name)
+
+    def claim(self, name: str) -> None:
+        if name in self.names or name in self.offsets or any(name == found.name for found in self.source.parameters):
+            raise ParseError(
+                f"{name} is declared twice; here a parameter's name stands for its scalar registers", near=name
+            )
+
+    def declare(self, line: Line) -> None:
+        name, text = line.directive
+        widths = {
+            ".reg": 1,
+            ".reg64": 2,
+            ".reg128": 4,
+            ".ureg": 1,
+            ".ureg64": 2,
+            ".pred": self.processor.wave_size // 32,
+        }
+        if name in widths:
+            for item in split_top_level(text) or [""]:
+                if not (match := re.fullmatch(rf"({IDENTIFIER})\s*(?:\[(.+)\])?", item)) or (
+                    match[2] and match[1] in ("v", "s", "a")
+                ):
+                    raise ParseError(f"expected names, as in {name} x, sums[4], but found {quoted(item)}", near=item)
+                self.claim(match[1])
+                count = line.integer(match[2], "the length of a register array", 1, 256) if match[2] else None
+                self.allocate(match[1], "v" if name.startswith(".reg") else "s", widths[name], count)
+        elif name == ".shared":
+            found = parse_declaration(line, text, ".shared f32 tile[16]")
+            self.claim(found.name)
+            self.offsets[found.name] = found.place_after(self.shared, 16)
+            self.shared = self.offsets[found.name] + found.size
+            if found.value or self.shared > MAX_SHARED:
+                raise ParseError(
+                    f"local memory has no initial values, and at most {MAX_SHARED:,} bytes", near=found.name
+                )
+        elif name == ".stack":
+            self.stack = line.integer(text, "the size of the stack", 0, 1 << 17)
+        elif name == ".required_threads":
+            self.required_threads = [
+                *(line.integer(size, "a block's size", 1, MAX_BLOCK_THREADS) for size in split_top_level(text)),
+                1,
+                1,
+                1,
+            ][:3]
+        elif name == ".waits":
+            if text.lower() != "auto":
+                raise ParseError("expected .waits auto")
+            self.fills_waits = True
+        elif name not in (".wave_size", *_PASSED_ON):
+            raise unknown_directive(line, DIRECTIVES)
+
+    def load(self, name: str, offset: int, size: int, signed: bool = False) -> _Name:
+        """An argument's registers. They are loaded at the kernel's start, and only if the code names them."""
+        found = self.allocate(name, "s", -(-size // 4))
+        single, double = self.processor.scalar_loads
+        if size == 8 and offset % 4 == 0:
+            self.loads.append(f"{double} {_span('s', found.first, 2)}, s[0:1], {offset}")
+        else:
+            self.loads += [
+                f"{single} s{found.first + at}, s[0:1], {(offset & ~3) + 4 * at}" for at in range(found.width)
+            ]
+        if size < 4:
+            self.loads.append(
+                f"s_bfe_{'ui'[signed]}32 s{found.first}, s{found.first}, {8 * size << 16 | 8 * (offset & 3):#x}"
+            )
+        return found
+
+    def registers(self, name: str, part: str | None) -> tuple[_Name | None, str | None]:
+        if name in ("ntid", "nctaid") and part in ("x", "y", "z") and name not in self.names:
+            size, start = (2, 12) if name == "ntid" else (4, 0)
+            key = f"{name}.{part}"
+            return self.names.get(key) or self.load(key, self.hidden_offset + start + size * _PARTS[part], size), None
+        parameter = next((found for found in self.source.parameters if found.name == name), None)
+        if parameter and name not in self.names:
+            self.load(name, parameter.offset, parameter.size, bool(parameter.type and parameter.type.name[0] == "i"))
+        return self.names.get(name), part
+
+    def replacement(self, line: Line, match: re.Match[str], is_branch: bool) -> str:
+        name, index, part, is_modifier = match.groups()
+        numbers = {**line.constants, **self.offsets}
+        if name in self.labels and (is_branch or name not in self.names) and not is_modifier:
+            return f".L{self.number}_{name}"
+        if is_branch:
+            raise ParseError(f"unknown label {quoted(name)}{did_you_mean(name, self.labels)}", near=name)
+        named, part = (
+            (None, part)
+            if is_modifier or (name in ("v", "s", "a") and match.string[match.end(1) :].startswith("["))
+            else self.registers(name, part)
+        )
+        if named is None:
+            if name in numbers and not is_modifier:
+                return (
+                    f"({numbers[name]})" if isinstance(numbers[name], int) and numbers[name] < 0 else str(numbers[name])
+                )
+            return match[0].lower() if _RESERVED.fullmatch(name) or name in ("V", "S", "A") else match[0]
+        first, length = named.first, named.width * (named.length or 1)
+        if index is not None:
+            first, length = (
+                first + named.width * line.integer(index, f"an index into {name}", 0, (named.length or 1) - 1),
+                named.width,
+            )
+        if part in _PARTS and _PARTS[part] < length:
+            return _span(named.file, first + _PARTS[part], 1)
+        return _span(named.file, first, length) + f".{part}" * bool(part)
+
+    def instruction(self, line: Line) -> str:
+        parts = []
+        for mnemonic, _, rest in (part.strip().partition(" ") for part in line.text.split("::")):
+            is_branch = bool(re.match("s_c?branch", mnemonic.lower()))
+            operands = _REFERENCE.sub(partial(self.replacement, line, is_branch=is_branch), rest)
+            parts.append(f"{mnemonic.lower()} {operands}")
+        return " :: ".join(parts)
+
+    def prologue(self) -> list[str]:
+        """Give every processor the same registers at the start."""
+        processor, lines = self.processor, []
+        if processor.packs_thread_indices:
+            lines += [f"v_bfe_u32 v{axis}, v0, {10 * axis}, 10" for axis in (2, 1, 0) if ("v", axis) in self.used]
+        if processor.has_block_indices_in_ttmp:
+            lines += ["s_mov_b32 s2, ttmp9", "s_and_b32 s3, ttmp7, 0xffff", "s_lshr_b32 s4, ttmp7, 16"]
+        loads = [line for line in self.loads if line.startswith("s_load")]
+        wait = ["s_wait_kmcnt 0" if processor.has_split_counters else "s_waitcnt lgkmcnt(0)"] * bool(loads)
+        return [*loads, *lines, *wait, *(line for line in self.loads if line not in loads)]
+
+    def count(self, file: str) -> int:
+        return max((number + 1 for name, number in self.taken if name == file), default=0)
+
+    def descriptor(self) -> list[str]:
+        vectors = aligned(self.count("v"), 4)
+        fields = {
+            "group_segment_fixed_size": self.shared, "private_segment_fixed_size": self.stack,
+            "kernarg_size": self.hidden_offset + 24, "user_sgpr_kernarg_segment_ptr": 1,
+            "system_sgpr_workgroup_id_y": 1, "system_sgpr_workgroup_id_z": 1,
+            "system_vgpr_workitem_id": 2,
+            "next_free_vgpr": vectors + self.count("a"), "next_free_sgpr": self.count("s"), "float_denorm_mode_32": 3,
+        }  # fmt: skip
+        fields |= {"accum_offset": vectors} if self.processor.has_accumulators else {}
+        fields |= {"wavefront_size32": int(self.processor.wave_size == 32)} if self.processor.has_wave32 else {}
+        return [
+            f".amdhsa_kernel {self.source.name}",
+            *(f".amdhsa_{key} {value}" for key, value in fields.items()),
+            ".end_amdhsa_kernel",
+        ]
+
+    def metadata(self) -> dict[str, Any]:
+        hidden = [
+            {".offset": self.hidden_offset + start + size * at, ".size": size, ".value_kind": f"hidden_{name}_{axis}"}
+            for name, start, size in (("block_count", 0, 4), ("group_size", 12, 2))
+            for at, axis in enumerate("xyz")
+        ]
+        return {
+            ".name": self.source.name, ".symbol": self.source.name + ".kd",
+            ".args": [*map(_argument, self.source.parameters), *hidden],
+            ".kernarg_segment_size": self.hidden_offset + 24, ".kernarg_segment_align": 8,
+            ".group_segment_fixed_size": self.shared, ".private_segment_fixed_size": self.stack,
+            ".wavefront_size": self.processor.wave_size, ".sgpr_count": self.count("s") + 6,
+            ".vgpr_count": self.count("v"),
+            ".max_flat_workgroup_size": MAX_BLOCK_THREADS,
+            **({".reqd_workgroup_size": self.required_threads} if self.required_threads else {}),
+        }  # fmt: skip
+
+    def write(self) -> list[Generated]:
+        source, body = self.source, []
+        for line in source.body:
+            with line.blamed():
+                if line.directive[0]:
+                    self.declare(line)
+                elif line.label and self.labels[line.label] is not line:
+                    raise ParseError(f"the label {line.label} is defined twice")
+        for line in source.body:
+            with line.blamed():
+                if line.label:
+                    body.append((f".L{self.number}_{line.label}:", line))
+                elif line.directive[0] in ("", *_PASSED_ON):
+                    body.append((self.instruction(line), line))
+        if not body:
+            raise source.line.error(f"the kernel {source.name} has no instructions; it needs at least an s_endpgm")
+        self.used = _spelled(text for text, _ in body)
+        head = [
+            ".text",
+            f".globl {source.name}",
+            ".p2align 8",
+            f".type {source.name},@function",
+            f"{source.name}:",
+            *self.prologue(),
+        ]
+        tail = [
+            f".size {source.name}, .-{source.name}",
+            '.section .rodata,"a",@progbits',
+            ".p2align 6",
+            *self.descriptor(),
+        ]
+        return [*((text, source.line) for text in head), *body, *((text, source.line) for text in tail)]
+
+
+def _argument(parameter: Parameter) -> dict[str, Any]:
+    place = {".name": parameter.name, ".offset": parameter.offset, ".size": parameter.size}
+    typed = {".type_name": parameter.type.name + "*" * parameter.pointer} if parameter.type else {}
+    kind = (
+        {".value_kind": "global_buffer", ".address_space": "global"}
+        if parameter.pointer
+        else {".value_kind": "by_value"}
+    )
+    return place | typed | kind
+
+
+def metadata_lines(metadata: Mapping[str, Any]) -> list[str]:
+    """JSON is YAML too, but for names such as n and y, which LLVM would read as truth values without a tag."""
+    text = re.sub(r'("\.(?:name|symbol|type_name)": )', r"\1!str ", json.dumps(metadata))
+    text = re.sub(r'(?<=[}\]], )(?=["{])|(?<=\[)(?=\{)', "\n  ", text)
+    return [".amdgpu_metadata", *text.splitlines(), ".end_amdgpu_metadata"]
+
+
+def without_semicolon_comments(text: str) -> str:
+    return re.sub(r"(/\*.*?\*/|//[^\r\n]*)|;[^\r\n]*", lambda match: match[1] or "", text, flags=re.DOTALL)
+
+
+def is_lanestep_source(text: str) -> bool:
+    return bool(re.search(rf"^\s*\.kernel\s+{NAME}", text, re.MULTILINE | re.IGNORECASE))

@@ -1,0 +1,175 @@
+"""Set up memory and registers as an HSA runtime and the hardware do, and run a kernel on the engine."""
+
+import ctypes
+import struct
+from collections.abc import Sequence
+
+import numpy as np
+
+from lanestep.core.arguments import Arguments
+from lanestep.core.errors import LaunchError, UnsupportedError
+from lanestep.core.launch import Launch, LaunchResult
+from lanestep.core.types import Array
+from lanestep.engine.memory import CODE_WINDOW, LOCAL_WINDOW, SHARED_WINDOW, Area, buffer_address
+from lanestep.engine.program import Program, Step
+from lanestep.engine.run import run_grid
+from lanestep.lanes.functions import LANE, ballot, halves, thread_index, wave_property
+from lanestep.lanes.trace import Address, Registers, Space, Trace
+from lanestep.lanes.values import U32, U64, Value, const
+from lanestep.source.declarations import aligned
+from lanestep.targets.amd.code_object import CodeObject, KernelInfo
+from lanestep.targets.amd.meanings.memory import SCRATCH_DESCRIPTOR
+from lanestep.targets.amd.processors import DEFAULT_MODE, EXEC, MAX_SHARED, MODE, TTMP, Processor, S, V
+
+_ARGUMENTS, _PACKET, _FIRST_BUFFER = buffer_address(0), buffer_address(1), 2
+_THREAD_COUNT_OFFSET = 48  # a reserved field, which the entry step borrows
+_DYNAMIC_STACK = 16384
+_MAX_STACK = 1 << 20
+_SHARED_ALIGNMENT = 16
+
+
+def float_mode(kernel: KernelInfo) -> int:
+    return kernel.descriptor.resources1 >> 12 & 0xFF
+
+
+def _pair(address: int) -> list[Value]:
+    return list(halves(const(address, U64)))
+
+
+def _global(address: int) -> Address:
+    return Address(Space.GLOBAL, const(address, U32), const(address >> 32, U32), alignment=4)
+
+
+def _user_registers(kernel: KernelInfo, trace: Trace) -> list[Value]:
+    """What the descriptor asks for, in the hardware's order. Scratch, the queue and the dispatch's number are zero."""
+    descriptor = kernel.descriptor
+    offered = [
+        [const(word, U32) for word in SCRATCH_DESCRIPTOR],
+        _pair(_PACKET),
+        _pair(0),
+        _pair(_ARGUMENTS),
+        _pair(0),
+        _pair(0),
+    ]
+    offered.append([const(descriptor.stack, U32)])
+    words = [word for bit, found in enumerate(offered) if descriptor.properties >> bit & 1 for word in found]
+    if preloaded := descriptor.preload & 0x7F:
+        words += trace.load(_global(_ARGUMENTS + 4 * (descriptor.preload >> 7)), U32, preloaded)
+    return words
+
+
+def entry_steps(processor: Processor, kernel: KernelInfo, address: int) -> list[Step]:
+    """One step, at an address outside the code, that gives a wave its registers and goes to the kernel."""
+    if (float_mode(kernel) ^ DEFAULT_MODE) & 0xCF:
+        raise UnsupportedError(
+            f"{kernel.name} asks for directed rounding, or to flush half and double subnormals,"
+            " which is not supported yet; set .amdhsa_float_denorm_mode_16_64 3"
+        )
+    trace, resources = Trace(), kernel.descriptor.resources2
+    blocks = [wave_property(f"block_{axis}").to(U32) for axis in "xyz"]
+    system = [block for axis, block in enumerate(blocks) if resources >> 7 + axis & 1]
+    system += [const(0, U32)] * ((resources >> 10 & 1) + (resources & 1))
+    x, y, z = (thread_index(axis) if axis <= resources >> 11 & 3 else const(0, U32) for axis in range(3))
+    (threads,) = trace.load(_global(_PACKET + _THREAD_COUNT_OFFSET), U32)
+    contents = {
+        Registers(S, 0): _user_registers(kernel, trace),
+        Registers(S, resources >> 1 & 31): system,
+        Registers(S, TTMP + 7): [blocks[1] | blocks[2] << 16, wave_property("index").to(U32) << 25, blocks[0]]
+        * processor.has_block_indices_in_ttmp,
+        Registers(V, 0): [x | y << 10 | z << 20]
+        if processor.packs_thread_indices
+        else [x, y, z][: (resources >> 11 & 3) + 1],
+        Registers(S, EXEC): [*halves(ballot(wave_property("first_thread").to(U32) + LANE < threads))],
+        Registers(MODE, 0): [trace.immediate(float_mode(kernel))],
+    }
+    for registers, values in contents.items():
+        if values:
+            trace.write(registers._replace(length=len(values)), values)
+    trace.branch(kernel.entry)
+    return [Step(address, trace, counted=False)]
+
+
+def loaded_image(code: CodeObject) -> Array:
+    image = np.array(code.image, np.uint8)
+    for offset, target in code.pointers.items():
+        struct.pack_into("<Q", image.data, offset, (CODE_WINDOW + target) % 2**64)
+    return image
+
+
+def place_shared(kernel: KernelInfo, launch: Launch, arguments: Arguments) -> int:
+    """Give the local pointers their addresses. Returns the size of the block's local memory."""
+    end = kernel.descriptor.shared + launch.shared
+    for offset, size in arguments.locals:
+        start = aligned(end, _SHARED_ALIGNMENT)
+        end = start + size
+        if end <= MAX_SHARED:
+            struct.pack_into("<I", arguments.block, offset, start)
+    if end > MAX_SHARED:
+        raise LaunchError(f"a block may have {MAX_SHARED:,} bytes of local memory, and this needs {end:,}")
+    return end
+
+
+def _argument_segment(kernel: KernelInfo, launch: Launch, given: bytes, shared: int) -> Array:
+    # The compiler may load more than it needs, up to the next 16 words.
+    segment = bytearray(
+        given.ljust(aligned(max(len(given), *(sum(place) for place in kernel.hidden.values()), 0), 64) + 64, b"\0")
+    )
+    values = {"grid_dims": launch.rank, "dynamic_lds_size": shared - kernel.descriptor.shared}
+    values |= {"shared_base": SHARED_WINDOW >> 32, "private_base": LOCAL_WINDOW >> 32}
+    for name, sizes in {"block_count": launch.grid, "group_size": launch.block, "global_offset": launch.offset}.items():
+        values |= {f"{name}_{axis}": size for axis, size in zip("xyz", sizes, strict=True)}
+    for name, (offset, size) in kernel.hidden.items():
+        segment[offset : offset + size] = (values.get(name, 0) % 256**size).to_bytes(size, "little")
+    return np.frombuffer(segment, np.uint8)
+
+
+def _dispatch_packet(launch: Launch, stack: int, shared: int) -> Array:
+    threads = [blocks * size for blocks, size in zip(launch.grid, launch.block, strict=True)]
+    if max(threads) >= 2**32:
+        raise LaunchError("a grid may have fewer than 2^32 threads along each axis")
+    packet = struct.pack(
+        "<HH3H2x3IIIQQQ8x", 2, launch.rank, *launch.block, *threads, stack, shared, 0, _ARGUMENTS, launch.block_threads
+    )
+    return np.frombuffer(packet, np.uint8)
+
+
+def _read_only(name: str, address: int, data: Array) -> Area:
+    return Area(name, Space.GLOBAL, address, data.nbytes, data.ctypes.data, writable=False)
+
+
+def emulate(
+    program: Program, kernel: KernelInfo, image: Array, has_data: bool, launch: Launch, arguments: Arguments
+) -> LaunchResult:
+    shared = place_shared(kernel, launch, arguments)
+    stack = kernel.descriptor.stack + _DYNAMIC_STACK * (kernel.descriptor.properties >> 11 & 1)
+    if stack > _MAX_STACK:
+        raise LaunchError(
+            f"{kernel.name} asks for {stack:,} bytes of scratch for each thread, and the limit is {_MAX_STACK:,}"
+        )
+    addresses: Sequence[int] = [buffer_address(_FIRST_BUFFER + index) for index in range(len(arguments.buffers))]
+    segment = _argument_segment(kernel, launch, arguments.with_addresses(addresses), shared)
+    packet = _dispatch_packet(launch, stack, shared)
+    areas = [
+        Area("the code object", Space.GLOBAL, CODE_WINDOW, image.nbytes, image.ctypes.data, has_data),
+        _read_only("the kernel's arguments", _ARGUMENTS, segment),
+        _read_only("the dispatch packet", _PACKET, packet),
+        Area("the block's local memory", Space.SHARED, SHARED_WINDOW, shared),
+        Area("the thread's scratch", Space.LOCAL, LOCAL_WINDOW, stack),
+    ]
+    # A scalar load of the last byte reads its whole word, so a buffer that ends inside one runs on a longer copy.
+    copies = {
+        index: ctypes.create_string_buffer(ctypes.string_at(buffer.host, buffer.size), aligned(buffer.size, 4))
+        for index, buffer in enumerate(arguments.buffers)
+        if buffer.size % 4
+    }
+    for index, (buffer, address) in enumerate(zip(arguments.buffers, addresses, strict=True)):
+        host = ctypes.addressof(copies[index]) if index in copies else buffer.host
+        areas.append(
+            Area(f"buffer {buffer.name}", Space.GLOBAL, address, aligned(buffer.size, 4), host, buffer.writable)
+        )
+    try:
+        return run_grid(program, launch, areas)
+    finally:
+        for index, copy in copies.items():
+            if arguments.buffers[index].writable:
+                ctypes.memmove(arguments.buffers[index].host, copy, arguments.buffers[index].size)

@@ -1,0 +1,151 @@
+"""An AMD instruction: its bytes, LLVM's text for them, and that text taken apart."""
+
+import re
+import tempfile
+from collections.abc import Sequence
+from functools import lru_cache
+from pathlib import Path
+from typing import NamedTuple
+
+from lanestep.core.errors import Location, ParseError
+from lanestep.core.instruction import Instruction
+from lanestep.lanes.trace import Registers
+from lanestep.source.expressions import split_top_level
+from lanestep.targets.amd.code_object import section_data
+from lanestep.targets.amd.processors import EXEC, FLAT_SCRATCH, M0, TTMP, VCC, A, Processor, S, V
+from lanestep.toolchains import llvm
+from lanestep.toolchains.disassembler import disassembler
+
+_PAIRS = {"vcc": VCC, "exec": EXEC, "flat_scratch": FLAT_SCRATCH}
+SPECIAL_REGISTERS = {
+    "m0": Registers(S, M0),
+    **{name: Registers(S, first, 2) for name, first in _PAIRS.items()},
+    **{
+        f"{name}_{half}": Registers(S, first + at)
+        for name, first in _PAIRS.items()
+        for at, half in enumerate(("lo", "hi"))
+    },
+}
+_REGISTER = re.compile(r"(v|s|a|ttmp)(?:(\d{1,3})|\[(\d{1,3}):(\d{1,3})\])(?:\.([lh]))?")
+_ENCODING = re.compile(r"(_e32|_e64)?(_dpp|_sdwa)?$")
+_BRANCH = re.compile(r"s_(branch|cbranch_(scc|vcc|exec|cdbg)\w+|call_b64)")
+_SLOT_BYTES = 32
+
+
+class Operand(NamedTuple):
+    text: str  # without its signs
+    registers: Registers | None = None
+    half: str = ""  # "l" or "h"
+    negated: bool = False
+    absolute: bool = False
+    sign_extended: bool = False
+
+
+class Statement(NamedTuple):
+    mnemonic: str  # without the suffix of its encoding
+    operands: tuple[Operand, ...]
+    modifiers: dict[str, str]
+
+
+def parse_operand(text: str) -> Operand:
+    if match := re.fullmatch(r"neg\((.*)\)|-([^\d].*)", text):
+        return parse_operand(match[1] or match[2])._replace(negated=True)
+    if match := re.fullmatch(r"\|(.*)\|", text):
+        return parse_operand(match[1])._replace(absolute=True)
+    if match := re.fullmatch(r"(sext|lit)\((.*)\)", text):
+        return parse_operand(match[2])._replace(sign_extended=match[1] == "sext")
+    if match := _REGISTER.fullmatch(text):
+        first, last = int(match[2] or match[3]), int(match[2] or match[4])
+        file, base = {"v": (V, 0), "a": (A, 0), "s": (S, 0), "ttmp": (S, TTMP)}[match[1]]
+        return Operand(text, Registers(file, base + first, last - first + 1), match[5] or "")
+    return Operand(text, SPECIAL_REGISTERS.get(text))
+
+
+@lru_cache(maxsize=1 << 14)
+def parse_statements(text: str) -> tuple[Statement, ...]:
+    """Two for a dual-issue instruction, else one."""
+    statements = []
+    for part in text.split(" :: "):
+        mnemonic, _, rest = part.partition(" ")
+        *operands, last = split_top_level(rest) or [""]
+        words = [word for word in split_top_level(last, " ") if word]
+        if words and not re.match(r"\w+:", words[0]):
+            operands.append(words.pop(0))
+        modifiers = {key: value for key, _, value in (word.partition(":") for word in words)}
+        statements.append(Statement(_ENCODING.sub("", mnemonic, 1), tuple(map(parse_operand, operands)), modifiers))
+    return tuple(statements)
+
+
+def raw_words(raw: bytes) -> str:
+    return ".long " + ", ".join(f"{int.from_bytes(raw[at : at + 4], 'little'):#010x}" for at in range(0, len(raw), 4))
+
+
+class AmdInstruction(Instruction):
+    __slots__ = ("processor", "spelling")
+
+    def __init__(self, processor: Processor, raw: bytes, address: int, spelling: str) -> None:
+        """A word that is no instruction has no spelling."""
+        self.processor, self.spelling = processor, "" if "/*" in spelling else spelling  # LLVM comments on bad operands
+        super().__init__(raw, address, self.statements[0].mnemonic or ".long")
+
+    @property
+    def statements(self) -> tuple[Statement, ...]:
+        return parse_statements(self.spelling)
+
+    @property
+    def target(self) -> int | None:
+        """Where a branch goes."""
+        if not _BRANCH.fullmatch(self.mnemonic):
+            return None
+        return self.address + 4 + 4 * int.from_bytes(self.raw[:2], "little", signed=True)
+
+    def text(self, *, exact: bool = False) -> str:
+        return exact_texts([self])[0] if exact else self.spelling or raw_words(self.raw)
+
+
+def decode_all(processor: Processor, code: bytes, address: int) -> list[AmdInstruction]:
+    instructions, position = [], 0
+    for size, text in disassembler(processor.name, processor.features)(code):
+        instructions.append(AmdInstruction(processor, code[position : position + size], address + position, text))
+        position += size
+    return instructions
+
+
+def _assembled(processor: Processor, lines: Sequence[str]) -> tuple[bytes, str]:
+    """The code of some lines, or the assembler's messages."""
+    with tempfile.TemporaryDirectory() as folder:
+        _, messages = llvm.clang(folder, [*processor.flags, "-c", "-o", "code.o"], "text.s", "\n".join(lines) + "\n")
+        return b"" if messages else section_data(Path(folder, "code.o").read_bytes(), ".text"), messages
+
+
+@lru_cache(maxsize=4096)
+def encode(processor: Processor, text: str) -> bytes:
+    code, messages = _assembled(processor, [text])
+    llvm.raise_first(
+        messages, "text.s", lambda line, column, message: ParseError(message, Location("<text>", line, column))
+    )
+    return code
+
+
+def exact_texts(instructions: Sequence[AmdInstruction]) -> list[str]:
+    """Each one's spelling if that assembles to the same bytes, and else its words, with the spelling as a comment."""
+    spellings = list(dict.fromkeys(found.spelling for found in instructions if found.spelling))
+    code, messages = b"", "not yet tried"
+    while spellings and messages:
+        lines = [
+            line
+            for spelling in spellings
+            for line in (spelling, f".p2alignl {_SLOT_BYTES.bit_length() - 1}, 0xffffffff")
+        ]
+        code, messages = _assembled(instructions[0].processor, lines)
+        failed = llvm.failed_lines(messages)
+        spellings = (
+            [] if messages and not failed else [text for at, text in enumerate(spellings) if 2 * at + 1 not in failed]
+        )
+    encoded = {spelling: code[at * _SLOT_BYTES : (at + 1) * _SLOT_BYTES] for at, spelling in enumerate(spellings)}
+    return [
+        found.spelling
+        if encoded.get(found.spelling) == found.raw.ljust(_SLOT_BYTES, b"\xff")
+        else raw_words(found.raw) + f" ; {found.spelling}" * bool(found.spelling)
+        for found in instructions
+    ]

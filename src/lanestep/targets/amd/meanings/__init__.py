@@ -1,0 +1,71 @@
+"""What each AMD instruction does, in the lane language, as AMD's manuals describe it."""
+
+from collections.abc import Callable
+from functools import cache, lru_cache
+from pathlib import Path
+
+from lanestep.core.errors import UnsupportedError
+from lanestep.core.instruction import Evidence
+from lanestep.engine.program import Step, trap_step
+from lanestep.lanes.trace import Trace
+from lanestep.targets.amd.instruction import AmdInstruction
+from lanestep.targets.amd.meanings import matrix, memory, scalar, vector  # noqa: F401  (these register their meanings)
+from lanestep.targets.amd.meanings.formulas import formula_for
+from lanestep.targets.amd.meanings.operation import MEANINGS, Context, Operation
+from lanestep.targets.amd.processors import Processor
+
+CONFIRMED = Path(__file__).with_name("confirmed.txt")
+
+
+@cache
+def confirmed() -> frozenset[str]:
+    """The mnemonics that ran in kernels whose results matched PoCL's. tools/amd_coverage.py writes the file."""
+    return frozenset(CONFIRMED.read_text().split())
+
+
+@cache
+def meaning_for(mnemonic: str) -> Callable[[Operation], None] | None:
+    for pattern, function in MEANINGS:
+        if match := pattern.fullmatch(mnemonic):
+            groups = match.groups()
+            return lambda op: function(op, *groups)
+    formula = formula_for(mnemonic[4:] if mnemonic.startswith("v_s_") else mnemonic[2:])
+    return (lambda op: vector.apply_formula(op, formula)) if formula and mnemonic[:2] in ("v_", "s_") else None
+
+
+@lru_cache(maxsize=1 << 14)
+def _shared_trace(processor: Processor, raw: bytes, spelling: str, context: Context) -> tuple[Trace, bool]:
+    return _trace(AmdInstruction(processor, raw, 0, spelling), context)
+
+
+def _trace(instruction: AmdInstruction, context: Context) -> tuple[Trace, bool]:
+    trace, inexact = Trace(), False
+    for statement in instruction.statements:
+        operation = Operation(instruction, statement, trace, context)
+        if (meaning := meaning_for(operation.mnemonic)) is None:
+            raise UnsupportedError(
+                f"{statement.mnemonic} has no meaning yet" if instruction.spelling else "this word is no instruction"
+            )
+        if not operation.mnemonic.startswith(("s_", "v_s_")):
+            operation.under_exec()
+        meaning(operation)
+        operation.finish()
+        inexact |= operation.inexact
+    return trace, inexact
+
+
+def step_of(instruction: AmdInstruction, context: Context) -> Step:
+    try:
+        if instruction.target is not None or instruction.mnemonic.endswith("pc_b64"):  # these depend on their address
+            trace, inexact = _trace(instruction, context)
+        else:
+            trace, inexact = _shared_trace(instruction.processor, instruction.raw, instruction.spelling, context)
+    except UnsupportedError as error:
+        return trap_step(instruction.address, error.message, unsupported=True)
+    is_confirmed = all(statement.mnemonic in confirmed() for statement in instruction.statements) and not inexact
+    return Step(
+        instruction.address,
+        trace,
+        Evidence.VENDOR if is_confirmed else Evidence.INFERRED,
+        instruction.mnemonic * inexact,
+    )

@@ -1,0 +1,373 @@
+"""Instructions that are one formula of their sources, by their mnemonic: v_NAME_TYPE or v_NAME_RESULT_SOURCE.
+
+Packed and scalar floating-point instructions use the same formulas.
+"""
+
+import math
+import operator
+import re
+from collections.abc import Callable, Sequence
+from functools import cache
+from typing import NamedTuple
+
+from lanestep.lanes import floats
+from lanestep.lanes.floats import HALF, SINGLE, Rounding, bits_of, is_nan
+from lanestep.lanes.functions import (
+    LANE,
+    clamp,
+    count_ones,
+    intrinsic,
+    join,
+    leading_zeros,
+    maximum,
+    minimum,
+    reverse_bits,
+    trailing_zeros,
+)
+from lanestep.lanes.values import F32, F64, I16, I32, I64, U8, U16, U32, U64, Type, Value, const, select
+from lanestep.targets.amd.meanings.operation import ZERO
+from lanestep.targets.amd.pi import two_over_pi
+
+_FLOAT, _INTEGER, _ANY = "f(?:16|32|64)", "[iu](?:16|32)", "[biuf](?:16|32|64)"
+
+
+class Formula(NamedTuple):
+    function: Callable[..., Value]
+    result: str
+    sources: Sequence[str]  # the last stands for all further ones
+    inexact: bool
+    accumulates: bool  # the result register is also the last source
+
+
+_TABLE: list[tuple[re.Pattern[str], Callable[..., Value], str, bool, bool]] = []
+
+
+def formula(
+    pattern: str, function: Callable[..., Value], types: str = "", inexact: bool = False, accumulates: bool = False
+) -> None:
+    """`types` lists the result and the sources, where the mnemonic does not; T stands for its last type."""
+    _TABLE.append((re.compile(pattern), function, types, inexact, accumulates))
+
+
+@cache
+def formula_for(name: str) -> Formula | None:
+    for pattern, function, types, inexact, accumulates in _TABLE:
+        if pattern.fullmatch(name):
+            spelled = re.findall(r"_([biuf]\d+)(?=_|$)", name) or ["b32"]
+            result, *sources = types.replace("T", spelled[-1]).split() or [spelled[0], spelled[-1]]
+            return Formula(function, result, sources, inexact, accumulates)
+    return None
+
+
+def packed(width: int, parts: Sequence[Value]) -> Value:
+    return sum((part.view(U32).field(0, width) << width * index for index, part in enumerate(parts)), ZERO)
+
+
+def _extreme(larger: bool, nan_wins: bool = False) -> Callable[[Value, Value], Value]:
+    def choose(a: Value, b: Value) -> Value:
+        if a.type.kind != "f":
+            return maximum(a, b) if larger else minimum(a, b)
+        greater = (a > b) | (a == b) & floats.is_negative(b)
+        best = select(is_nan(b) | ~is_nan(a) & (greater if larger else ~greater), a, b)
+        return select(is_nan(a) | is_nan(b), a + b, best) if nan_wins else best
+
+    return choose
+
+
+_min, _max = _extreme(False), _extreme(True)
+_EXTREMES = {"min": _min, "max": _max, "minimum": _extreme(False, True), "maximum": _extreme(True, True)}
+
+
+def _signalling_wins(function: Callable[[Value, Value], Value]) -> Callable[[Value, Value], Value]:
+    """In IEEE mode, which compute kernels run in, until gfx12 renamed these and let any number win."""
+
+    def signals(x: Value) -> Value:
+        return is_nan(x) & (bits_of(x).field(floats.format_of(x).fraction_bits - 1, 1) == 0)
+
+    return lambda a, b: select(signals(a) | signals(b), a + b, function(a, b))
+
+
+def _twice(inner: str, outer: str) -> Callable[..., Value]:
+    return lambda a, b, c: _EXTREMES[outer](_EXTREMES[inner](a, b), c)
+
+
+def _median(a: Value, b: Value, c: Value) -> Value:
+    middle = _max(_min(a, b), _min(_max(a, b), c))
+    return select(is_nan(a) | is_nan(b) | is_nan(c), _min(_min(a, b), c), middle) if a.type.kind == "f" else middle
+
+
+def half_fma(a: Value, b: Value, c: Value) -> Value:
+    return floats.narrow_fma(a, b, c, HALF, Rounding.NEAREST)
+
+
+def _mad(format: floats.Format) -> Callable[..., Value]:
+    """Rounds twice, and knows no subnormals."""
+
+    def rounded(x: Value) -> Value:
+        return floats.flush(floats.round_to(x, format, Rounding.NEAREST), format)
+
+    return lambda a, b, c: rounded(rounded(floats.flush(a, format) * floats.flush(b, format)) + floats.flush(c, format))
+
+
+def _zero_wins(function: Callable[..., Value]) -> Callable[..., Value]:
+    return lambda a, b, *c: function(*(select((a == 0) | (b == 0), 0.0, x) for x in (a, b)), *c)
+
+
+def fma(a: Value, b: Value, c: Value) -> Value:
+    return intrinsic("fma", a, b, c)
+
+
+def or_minus_one(value: Value, count: Value) -> Value:
+    return select(value == 0, -1, count.to(U32))
+
+
+def sign_run(value: Value) -> Value:
+    """How many bits from the top equal the sign."""
+    rest = value ^ (value >> value.type.bits - 1)
+    return or_minus_one(rest, leading_zeros(rest))
+
+
+def _bit_field(value: Value, start: Value, width: Value) -> Value:
+    spare = 32 - (width & 31)
+    return select(width & 31 == 0, 0, value >> (start & 31) << spare >> spare)
+
+
+def _permute(high: Value, low: Value, selectors: Value) -> Value:
+    picked = []
+    for selector in (selectors.field(start, 8) for start in range(0, 32, 8)):
+        byte = select(selector & 4 != 0, high, low) >> (selector & 3) * 8
+        sign = -(select(selector & 2 != 0, high, low).field((selector & 1) * 16 + 15, 1))
+        picked.append(select(selector < 8, byte, select(selector < 12, sign, select(selector == 12, 0, 0xFF))))
+    return packed(8, picked)
+
+
+def differences(a: Value, b: Value, width: int = 8, masked: bool = False) -> Value:
+    pairs = [(a.field(start, width), b.field(start, width)) for start in range(0, 32, width)]
+    return sum((select((y == 0) & masked, 0, maximum(x, y) - minimum(x, y)) for x, y in pairs), ZERO)
+
+
+def _approximation(function: Callable[[Value], Value], flushes: bool) -> Callable[[Value], Value]:
+    return (
+        (lambda x: floats.flush(function(floats.flush(x).to(F64)).to(F32)))
+        if flushes
+        else lambda x: function(x.to(F64))
+    )
+
+
+def _of_turns(name: str) -> Callable[[Value], Value]:
+    return lambda x: intrinsic(name, (x - floats.round_whole(x, Rounding.ZERO)) * math.tau)
+
+
+def _fraction(limit: float) -> Callable[[Value], Value]:
+    return lambda x: select((rest := x - floats.round_whole(x, Rounding.DOWN)) > limit, limit, rest)
+
+
+def _mantissa(x: Value) -> Value:
+    return select(floats.is_finite(x), (floats.split(x.to(F64))[0] * 0.5).to(x.type), x)
+
+
+def _exponent(x: Value) -> Value:
+    return select(floats.is_finite(x) & (x != 0), (floats.split(x.to(F64))[1] + 1).to(I32), 0)
+
+
+def _to_integer(type: Type, mode: Rounding = Rounding.ZERO) -> Callable[[Value], Value]:
+    return lambda x: floats.to_integer(x, type, mode)
+
+
+def _normalised(type: Type) -> Callable[[Value], Value]:
+    return lambda x: select(
+        is_nan(x), 0, floats.to_integer(clamp(x, -1.0, 1.0).to(F64) * type.highest, type, Rounding.NEAREST)
+    )
+
+
+def _both(function: Callable[[Value], Value]) -> Callable[[Value, Value], Value]:
+    return lambda low, high: packed(16, [function(low), function(high)])
+
+
+def _cube(x: Value, y: Value, z: Value, faces: Sequence[tuple[Value | float, Value | float]]) -> Value:
+    """For each axis, the value if it is the longest and points up, or down."""
+    on_x, on_y, on_z = (
+        select(axis < 0, x.like(down), x.like(up)) for axis, (up, down) in zip((x, y, z), faces, strict=True)
+    )
+    return select((abs(z) >= abs(x)) & (abs(z) >= abs(y)), on_z, select(abs(y) >= abs(x), on_y, on_x))
+
+
+def _put_byte(x: Value, index: Value, word: Value) -> Value:
+    shift = (index & 3) * 8
+    return word & ~(0xFF << shift) | floats.to_integer(x, U8, Rounding.NEAREST) << shift
+
+
+def _shifts(width: int) -> None:
+    amount = "u16" if width == 16 else "u32"
+    formula(f"lshlrev_b{width}", lambda count, x: x << (count & width - 1), f"T {amount} T")
+    formula(f"lshrrev_b{width}|ashrrev_i{width}", lambda count, x: x >> (count & width - 1), f"T {amount} T")
+
+
+_function: Callable[..., Value]
+formula("mov_b(16|32|64)|accvgpr_(mov|read|write)_b32", lambda x: x)
+formula(f"add(_nc)?_{_ANY}", operator.add)
+formula(f"sub(_nc)?_{_ANY}", operator.sub)
+formula(f"subrev(_nc)?_{_ANY}", lambda a, b: b - a)
+formula(f"mul_{_FLOAT}|mul_lo_{_INTEGER}|mul_[iu]32_[iu]24", operator.mul)
+formula("mul_hi_[iu]32(_[iu]24)?", lambda a, b: a.to(I64) * b.to(I64) >> 32)
+formula("mad(_legacy)?_[iu]16", lambda a, b, c: a * b + c)
+formula("mad_u32_u(16|24)", lambda a, b, c: a * b + c, "u32 T T u32")
+formula("mad_i32_i(16|24)", lambda a, b, c: a * b + c, "i32 T T i32")
+formula(f"min_{_FLOAT}", _signalling_wins(_min))
+formula(f"max_{_FLOAT}", _signalling_wins(_max))
+for _name, _function in _EXTREMES.items():
+    formula(f"{_name}(_num)?_{_ANY}", _function)
+    formula(f"{_name}3(_num)?_{_ANY}", _twice(_name, _name))
+for _inner, _outer in (("min", "max"), ("max", "min"), ("minimum", "maximum"), ("maximum", "minimum")):
+    formula(f"{_inner}{_outer}(_num)?_{_ANY}", _twice(_inner, _outer))
+formula(f"med3(_num)?_{_ANY}", _median)
+
+formula("and_b(16|32)", operator.and_)
+formula("or_b(16|32)", operator.or_)
+formula("xor_b(16|32)", operator.xor)
+formula("xnor_b32", lambda a, b: ~(a ^ b))
+formula("not_b(16|32)", operator.invert)
+formula("add3_u32", lambda a, b, c: a + b + c)
+formula("or3_b32", lambda a, b, c: a | b | c)
+formula("xor3_b32", lambda a, b, c: a ^ b ^ c)
+formula("xad_u32", lambda a, b, c: (a ^ b) + c)
+formula("and_or_b32", lambda a, b, c: a & b | c)
+formula("add_lshl_u32", lambda a, b, count: a + b << (count & 31))
+formula("lshl_add_u32", lambda a, count, c: (a << (count & 31)) + c)
+formula("lshl_add_u64", lambda a, count, c: (a << (count & 7)) + c, "u64 u64 u32 u64")
+formula("lshl_or_b32", lambda a, count, c: a << (count & 31) | c)
+for _width in (16, 32, 64):
+    _shifts(_width)
+formula("alignbit_b32", lambda high, low, count: low >> (count & 31) | high << 32 - (count & 31))
+formula("alignbyte_b32", lambda high, low, count: (join(low, high) >> (count & 3) * 8).to(U32))
+formula("bfe_[iu]32", _bit_field, "T T u32")
+formula("bfi_b32", lambda mask, a, b: mask & a | ~mask & b)
+formula("bfm_b32", lambda width, start: (1 << (width & 31)) - 1 << (start & 31))
+formula("bfrev_b32", reverse_bits)
+formula("bcnt_u32_b32", lambda a, b: count_ones(a) + b)
+formula("mbcnt_lo_u32_b32", lambda mask, b: count_ones(mask & (1 << LANE) - 1) + b)
+formula("mbcnt_hi_u32_b32", lambda mask, b: count_ones(mask & (1 << maximum(LANE, 32) - 32) - 1) + b)
+formula("ffbh_u32|clz_i32_u32", lambda x: or_minus_one(x, leading_zeros(x)))
+formula("ffbl_b32|ctz_i32_b32", lambda x: or_minus_one(x, trailing_zeros(x)))
+formula("ffbh_i32|cls_i32", sign_run)
+formula("perm_b32", _permute)
+formula("sad_u8", lambda a, b, c: differences(a, b) + c, "u32 u32")
+formula("sad_hi_u8", lambda a, b, c: (differences(a, b) << 16) + c, "u32 u32")
+formula("sad_u16", lambda a, b, c: differences(a, b, 16) + c, "u32 u32")
+formula("sad_u32", lambda a, b, c: maximum(a, b) - minimum(a, b) + c)
+formula("msad_u8", lambda a, b, c: differences(a, b, masked=True) + c, "u32 u32")
+for _name in ("qsad", "mqsad"):
+    formula(
+        f"{_name}_pk_u16_u8",
+        lambda a, b, c, masked=_name == "mqsad": sum(
+            (
+                (differences((a >> 8 * at).to(U32), b, 8, masked).to(U64) + (c >> 16 * at)).field(0, 16) << 16 * at
+                for at in range(4)
+            ),
+            const(0, U64),
+        ),
+        "u64 u64 u32 u64",
+    )
+formula(
+    "lerp_u8",
+    lambda a, b, c: packed(8, [a.field(at, 8) + b.field(at, 8) + c.field(at, 1) >> 1 for at in range(0, 32, 8)]),
+    "u32 u32",
+)
+formula("sat_pk_u8_i16", lambda x: packed(8, [clamp(x.field(at, 16), 0, 255) for at in (0, 16)]), "u16 i32")
+
+for _pattern, _function in {
+    "fma{}_f(32|64)": fma,
+    "fma{}(_legacy)?_f16": half_fma,
+    "fma{}_(legacy|dx9_zero)_f32": _zero_wins(fma),
+}.items():
+    formula(_pattern.format("(ak|mk)?"), _function)
+    formula(_pattern.format("c"), _function, accumulates=True)
+for _suffix, _function in {
+    "_f32": _mad(SINGLE),
+    "(_legacy)?_f16": _mad(HALF),
+    "_legacy_f32": _zero_wins(_mad(SINGLE)),
+}.items():
+    formula("mad(ak|mk)?" + _suffix, _function)
+    formula("mac" + _suffix, _function, accumulates=True)
+formula("mul_(legacy|dx9_zero)_f32", _zero_wins(operator.mul))
+formula("ldexp_f(32|64)", floats.scale, "T T i32")
+formula("ldexp_f16", floats.scale, "f16 f16 i16")
+formula(f"frexp_mant_{_FLOAT}", _mantissa)
+formula(f"frexp_exp_i(16|32)_{_FLOAT}", _exponent)
+for _name, _mode in {
+    "floor": Rounding.DOWN,
+    "ceil": Rounding.UP,
+    "trunc": Rounding.ZERO,
+    "rndne": Rounding.NEAREST,
+}.items():
+    formula(f"{_name}_{_FLOAT}", lambda x, mode=_mode: floats.round_whole(x, mode))
+for _name, _bits in {"f16": 11, "f32": 24, "f64": 53}.items():
+    formula(f"fract_{_name}", _fraction(1 - 2.0**-_bits))
+for _name, _function in {
+    "rcp(_iflag)?": lambda x: 1.0 / x,
+    "rsq": lambda x: 1.0 / intrinsic("sqrt", x),
+    "sqrt": lambda x: intrinsic("sqrt", x),
+    "exp(_legacy)?": lambda x: intrinsic("exp2", x),
+    "log(_legacy)?": lambda x: intrinsic("log2", x),
+    "sin": _of_turns("sin"),
+    "cos": _of_turns("cos"),
+}.items():
+    formula(f"{_name}_f32", _approximation(_function, _name not in ("sin", "cos")), inexact=True)
+    formula(f"{_name}_f(16|64)", _approximation(_function, False), inexact=True)
+formula("cubeid_f32", lambda x, y, z: _cube(x, y, z, [(0.0, 1.0), (2.0, 3.0), (4.0, 5.0)]))
+formula("cubesc_f32", lambda x, y, z: _cube(x, y, z, [(-z, z), (x, x), (x, -x)]))
+formula("cubetc_f32", lambda x, y, z: _cube(x, y, z, [(-y, -y), (z, -z), (-y, -y)]))
+formula("cubema_f32", lambda x, y, z: 2.0 * _cube(x, y, z, [(x, x), (y, y), (z, z)]))
+
+formula(f"cvt_{_FLOAT}_{_FLOAT}|cvt_[iu]32_[iu]16", lambda x: x)
+formula("cvt_f(16|32)_[iu](16|32)", lambda x: x.to(F32))
+formula("cvt_f64_[iu]32", lambda x: x.to(F64))
+formula("cvt_hi_f32_f16", lambda x: floats.unpack(x >> 16, HALF), "f32 b32")
+for _type in (I16, U16, I32, U32):
+    formula(f"cvt_{_type}_{_FLOAT}", _to_integer(_type))
+for _type in (I16, U16):
+    formula(f"cvt_norm_{_type}_f16", _normalised(_type))
+    formula(f"cvt_pk_?norm_{_type}_f(16|32)", _both(_normalised(_type)), "b32 T")
+    formula(f"cvt_pk_{_type}_f32", _both(_to_integer(_type)), "b32 T")
+    formula(f"cvt_pk_{_type}_[iu]32", _both(lambda x, type=_type: clamp(x, type.lowest, type.highest)), "b32 T")  # type: ignore[misc]
+for _index in range(4):
+    formula(f"cvt_f32_ubyte{_index}", lambda x, at=8 * _index: x.field(at, 8).view(I32).to(F32), "f32 u32")
+formula("cvt_(flr|floor)_i32_f32", _to_integer(I32, Rounding.DOWN))
+formula("cvt_(rpi|nearest)_i32_f32", lambda x: floats.to_integer(x + 0.5, I32, Rounding.DOWN))
+formula("cvt_off_f32_i4", lambda x: x.to(F32) / 16.0)
+formula("cvt_pk_?rtz_f16_f32", _both(lambda x: floats.pack(floats.round_to(x, HALF, Rounding.ZERO), HALF)), "b32 f32")
+formula("cvt_pk_u8_f32", _put_byte, "b32 f32 u32")
+formula("cvt_pkaccum_u8_f32", _put_byte, "b32 f32 u32", accumulates=True)
+formula("pack_b32_f16", lambda low, high: packed(16, [low, high]), "b32 b16")
+
+
+def exponent_field(x: Value) -> Value:
+    format = floats.format_of(x)
+    return bits_of(x).field(format.fraction_bits, format.exponent_bits).to(I32)
+
+
+def _fix_quotient(quotient: Value, denominator: Value, numerator: Value) -> Value:
+    """The special cases of a division, and its sign."""
+    format = floats.format_of(quotient)
+    rough = numerator / denominator  # right wherever an operand is zero, infinite or NaN
+    special = ~(floats.is_finite(numerator) & floats.is_finite(denominator)) | (numerator == 0) | (denominator == 0)
+    vanishes = exponent_field(numerator) - exponent_field(denominator) < -(format.bias + format.fraction_bits)
+    size = select(vanishes, 0.0, select(floats.is_finite(quotient), quotient, math.inf))
+    return select(special, rough, floats.with_sign_of(size, rough))
+
+
+def _bits_of_two_over_pi(x: Value, segment: Value) -> Value:
+    """53 bits, starting where they begin to matter for `x`, and `segment` such pieces further on."""
+    exponent = exponent_field(x)
+    start = (segment & 31) * 53 + maximum(exponent - 1077, 0)
+    word, shift = start >> 6, (start & 63).view(U32)
+    high, low = const(0, U64), const(0, U64)
+    for index in range(19):  # the hardware's table has 1,201 bits
+        bits = (two_over_pi(1201) << 15) >> 64 * (18 - index)
+        high, low = select(word == index, bits, high), select(word + 1 == index, bits, low)
+    piece = (high << shift | low >> 64 - shift) >> 11
+    return floats.scale(piece.view(I64).to(F64), -53 - start + select(exponent >= 1968, const(128, I32), 0))
+
+
+formula("trig_preop_f64", _bits_of_two_over_pi, "f64 f64 i32")
+formula(f"div_fixup(_legacy)?_{_FLOAT}", _fix_quotient)

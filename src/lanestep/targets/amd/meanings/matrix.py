@@ -1,0 +1,56 @@
+"""WMMA and MFMA of one block: D = A * B + C, with the matrices spread over the lanes of a wave.
+
+Lane l holds items of row l % M of A, and of column l % M of B and D. The chips' order of summing is not
+documented, so this sums in double precision and marks floats as inexact.
+"""
+
+from collections.abc import Sequence
+
+from lanestep.lanes.functions import LANE, clamp, fold, halves, join, pick, table
+from lanestep.lanes.values import F64, I32, I64, Value
+from lanestep.targets.amd.instruction import Operand
+from lanestep.targets.amd.meanings.operation import Operation, from_bits, meaning, to_bits, width_of
+
+
+def _items(op: Operation, operand: Operand, name: str) -> list[Value]:
+    words, width = op.words(operand), width_of(name)
+    if width == 64:
+        return [from_bits(join(*words[at : at + 2]), name) for at in range(0, len(words), 2)]
+    return [from_bits(word >> at, name) for word in words for at in range(0, 32, width)]
+
+
+def _row(op: Operation, size: int, index: int, count: int, name: str) -> Value:
+    """The row of D that a lane holds as its item `index` of `count`."""
+    group = LANE >> size.bit_length() - 1
+    if op.processor.repeats_matrix_rows or name == "f64":
+        return index * (size // count) + group
+    return 8 * (index // 4) + 4 * group + index % 4 if size == 32 else count * group + index
+
+
+@meaning(r"v_(wmma|mfma)_(f32|f64|i32)_(16|32)x\3x(\d+)_?(b?f16|f32|f64|i8|iu8|iu4)(?:_1k)?")
+def multiply_matrices(op: Operation, unit: str, total_type: str, side: str, depth: str, item_type: str) -> None:
+    size, lanes = int(side), op.processor.wave_size
+    signs = op.flags("neg_lo") if "iu" in item_type else []
+    result, a, b, c = op.take(), op.take(), op.take(), op.take()
+    rows, columns = (
+        _items(op, found, "ui"[signs[at]] + item_type[2:] if signs else item_type) for at, found in enumerate((a, b))
+    )
+    count = size * size // lanes
+    if not result.registers or result.registers.length != count * width_of(total_type) // 32 or any(op.selects_half):
+        raise op.unsupported("several blocks, or op_sel")
+    if unit == "wmma" and not op.processor.repeats_matrix_rows and lanes == 64:
+        raise op.unsupported("waves of 64 lanes")
+    wide, op.inexact = (I64 if total_type == "i32" else F64), total_type != "i32"
+    starts = _items(op, c, total_type) if c.registers else [from_bits(op.bits(c, total_type), total_type)] * count
+    row_table, column_table = table(rows), table(columns)
+
+    def add(k: Value, *sums: Value) -> Sequence[Value]:
+        start = (k & len(rows) - 1) * lanes + (k >> len(rows).bit_length() - 1) * size
+        factor = pick(column_table, start + (LANE & size - 1)).to(wide)
+        places = (start + _row(op, size, index, count, total_type) for index in range(count))
+        return [total + pick(row_table, place).to(wide) * factor for total, place in zip(sums, places, strict=True)]
+
+    sums = fold(int(depth), [start.to(wide) for start in starts], add)
+    sums = [clamp(total, I32.lowest, I32.highest) for total in sums] if wide == I64 and op.has("clamp") else sums
+    bits = [to_bits(total, total_type) for total in sums]
+    op.put_words(result, [word for item in bits for word in (halves(item) if total_type == "f64" else [item])])

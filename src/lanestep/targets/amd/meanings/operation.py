@@ -1,0 +1,255 @@
+"""An instruction as its meaning sees it. EXEC, signs, op_sel, SDWA, DPP, omod and clamp are dealt with here, once.
+
+Types go by their names in mnemonics. Whatever is narrower than 32 bits is widened to that, a half to an F32.
+"""
+
+import re
+import struct
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from lanestep.core.errors import UnsupportedError
+from lanestep.engine.memory import LOCAL_WINDOW, SHARED_WINDOW
+from lanestep.lanes import floats
+from lanestep.lanes.floats import BFLOAT, HALF, Rounding
+from lanestep.lanes.functions import ACTIVE, ballot, clamp, halves, join, lanes_of
+from lanestep.lanes.trace import Registers, Trace
+from lanestep.lanes.values import F32, F64, I32, I64, TRUE, U32, U64, Type, Value, const, select
+from lanestep.targets.amd.instruction import AmdInstruction, Operand, Statement
+from lanestep.targets.amd.meanings.lane_patterns import moved_across_lanes
+from lanestep.targets.amd.processors import EXEC, M0, MODE, SCC, VCC, S
+
+Meaning = Callable[..., None]
+MEANINGS: list[tuple[re.Pattern[str], Meaning]] = []
+ZERO = const(0, U32)
+NARROW_FORMATS = {"f16": HALF, "bf16": BFLOAT}
+_SELECTS = {
+    "BYTE_0": (0, 8),
+    "BYTE_1": (8, 8),
+    "BYTE_2": (16, 8),
+    "BYTE_3": (24, 8),
+    "WORD_0": (0, 16),
+    "WORD_1": (16, 16),
+}
+_APERTURES = {"src_shared_base": SHARED_WINDOW, "src_private_base": LOCAL_WINDOW}
+# On Vega and CDNA, the 16-bit instructions that have op_sel keep the other half, and the older ones clear it.
+_KEEPS_HALF = re.compile(r"v_(mad|fma|div_fixup|min3|max3|med3)_[fiu]16|v_(add|sub)_i16")
+
+
+def meaning(pattern: str) -> Callable[[Meaning], Meaning]:
+    """For the mnemonics that match. The function is given the operation, and the pattern's groups."""
+
+    def register(function: Meaning) -> Meaning:
+        MEANINGS.append((re.compile(pattern), function))
+        return function
+
+    return register
+
+
+def width_of(name: str) -> int:
+    return int(name.lstrip("bfiu"))
+
+
+def lane_type(name: str) -> Type:
+    wide = width_of(name) == 64
+    return (
+        (F64 if wide else F32) if "f" in name else (I64 if wide else I32) if name[0] == "i" else (U64 if wide else U32)
+    )
+
+
+def from_bits(bits: Value, name: str) -> Value:
+    if name in NARROW_FORMATS:
+        return floats.unpack(bits, NARROW_FORMATS[name])
+    value = bits.view(lane_type(name))
+    return value.field(0, width_of(name)) if width_of(name) < 32 else value
+
+
+def to_bits(value: Value, name: str) -> Value:
+    if name in NARROW_FORMATS:
+        return floats.pack(floats.round_to(value, NARROW_FORMATS[name], Rounding.NEAREST), NARROW_FORMATS[name])
+    value = value.to(lane_type(name)) if "f" in name else value.to(Type(value.type.kind, lane_type(name).bits))
+    return floats.bits_of(value).field(0, width_of(name)) if width_of(name) < 32 else floats.bits_of(value)
+
+
+class Context(NamedTuple):
+    varies_mode: bool = False  # whether single precision may flush subnormals, so that MODE must be read
+    indexed: frozenset[str] = frozenset()  # after s_set_gpr_idx_on: which of SRC0, SRC1, SRC2 and DST add M0
+
+
+class Operation:
+    def __init__(self, instruction: AmdInstruction, statement: Statement, trace: Trace, context: Context) -> None:
+        self.instruction, self.processor, self.trace, self.context = instruction, instruction.processor, trace, context
+        self.mnemonic, self.operands = statement.mnemonic.replace("v_dual_", "v_"), list(statement.operands)
+        self.modifiers = dict(statement.modifiers)
+        self.inexact = False
+        self.enabled = TRUE  # DPP can switch off lanes that EXEC has on
+        self.source_count = 0
+        self.selects_half = self.flags("op_sel")
+
+    def unsupported(self, what: str) -> UnsupportedError:
+        return UnsupportedError(f"{self.mnemonic} has no meaning yet with {what}")
+
+    def finish(self) -> None:
+        for leftover in [*self.modifiers, *(operand.text for operand in self.operands)]:
+            raise self.unsupported(leftover)
+
+    def has(self, *names: str) -> bool:
+        return [self.modifiers.pop(name, None) for name in names] != [None] * len(names)
+
+    def number(self, name: str, default: int = 0) -> int:
+        return int(self.modifiers.pop(name, str(default)), 0)
+
+    def flags(self, name: str, default: int = 0) -> list[int]:
+        """A list such as op_sel:[0,1,0], padded to four."""
+        return [*map(int, re.findall(r"\d", self.modifiers.pop(name, ""))), *[default] * 4][:4]
+
+    def take(self) -> Operand:
+        if not self.operands:
+            raise self.unsupported("so few operands")
+        return self.operands.pop(0)
+
+    def literal(self) -> int:
+        text = self.take().text
+        if not re.fullmatch(r"-?\d+|0x[0-9a-f]+", text):
+            raise self.unsupported(text)
+        return int(text, 0)
+
+    # Masks of lanes
+
+    def mask_registers(self, first: int) -> Registers:
+        return Registers(S, first, self.processor.wave_size // 32)
+
+    def mask(self, first: int) -> Value:
+        return join(*[*self.trace.read(self.mask_registers(first)), ZERO][:2])
+
+    def under_exec(self) -> None:
+        self.trace.guard = lanes_of(self.mask(EXEC))
+
+    def lanes(self, operand: Operand | None = None) -> Value:
+        """The truth in each lane of a mask operand; VCC by default."""
+        return lanes_of(self.mask(VCC) if operand is None else self.bits(operand, f"b{self.processor.wave_size}"))
+
+    def put_lanes(self, first: int | None, truth: Value) -> None:
+        """Lanes that are off get zeros, even if that is all of them."""
+        self.trace.always = True
+        if first is not None:
+            registers = self.mask_registers(first)
+            self.trace.write(registers, halves(ballot(truth & ACTIVE & self.enabled))[: registers.length])
+
+    @property
+    def scc(self) -> Value:
+        return self.trace.read(Registers(SCC, 0))[0]
+
+    def set_scc(self, truth: Value) -> None:
+        self.trace.write(Registers(SCC, 0), [truth])
+
+    # Sources
+
+    def words(self, operand: Operand) -> list[Value]:
+        if operand.registers is None:
+            raise self.unsupported(operand.text)
+        return self.trace.read(operand.registers)
+
+    def _constant(self, text: str, name: str) -> int:
+        wide = width_of(name) == 64
+        if text in ("null", "off"):
+            return 0
+        if text in _APERTURES and wide:
+            return _APERTURES[text]
+        if re.fullmatch(r"-?\d+", text):
+            return int(text)
+        if re.fullmatch(r"0x[0-9a-f]+", text):  # a literal has 32 bits: the high ones of a double
+            number = int(text, 16)
+            if wide and number < 2**32:
+                return number << 32 if name == "f64" else number - (number >> 31 << 32) * (name == "i64")
+            return number
+        if not re.fullmatch(r"-?\d+\.\d+", text):
+            raise self.unsupported(text)
+        if wide and text.startswith("0.159"):  # the hardware's 1 / 2 pi is not the nearest double
+            return 0x3FC45F306DC9C882
+        bits = int.from_bytes(struct.pack("<d" if wide else "<e" if name == "f16" else "<f", float(text)), "little")
+        return bits >> 16 if name == "bf16" else bits
+
+    def bits(self, operand: Operand, name: str = "b32") -> Value:
+        count = 2 if width_of(name) == 64 else 1
+        if operand.registers:
+            words = [*self.trace.read(operand.registers._replace(length=min(count, operand.registers.length))), ZERO]
+        elif operand.text == "src_scc":
+            words = [self.scc.to(U32), ZERO]
+        else:
+            words = [self.trace.immediate(self._constant(operand.text, name) >> 32 * at) for at in range(count)]
+        return join(*words[:2]) if count == 2 else words[0]
+
+    def flushed(self, value: Value, name: str, bit: int) -> Value:
+        if name != "f32" or not self.context.varies_mode:
+            return value
+        return select(self.trace.read(Registers(MODE, 0))[0].field(bit, 1) == 0, floats.flush(value), value)
+
+    def signed(self, bits: Value, name: str, absolute: bool, negated: bool) -> Value:
+        sign = 1 << width_of(name) - 1
+        return self.flushed(from_bits((bits & ~(sign * absolute)) ^ sign * negated, name), name, 4)
+
+    def moved_by_m0(self, operand: Operand, role: str) -> Value | None:
+        registers = operand.registers
+        if role not in self.context.indexed or registers is None or registers.file.uniform:
+            return None
+        if registers.length > 1:
+            raise self.unsupported("an indexed pair")
+        return self.trace.indexed(registers, self.m0 & 0xFF)
+
+    @property
+    def m0(self) -> Value:
+        return self.trace.read(Registers(S, M0))[0]
+
+    def source(self, name: str = "b32") -> Value:
+        operand, position = self.take(), self.source_count
+        self.source_count += 1
+        moved = self.moved_by_m0(operand, f"SRC{position}")
+        bits = self.bits(operand, name) if moved is None else moved
+        if position == 0:
+            bits = moved_across_lanes(self, bits)
+        if part := _SELECTS.get(self.modifiers.pop(f"src{position}_sel", "")):
+            bits = bits.view(I32 if operand.sign_extended else U32).field(*part).view(U32)
+        if width_of(name) == 16 and (operand.half == "h" or self.selects_half[position]):
+            bits >>= 16
+        elif self.selects_half[position]:
+            raise self.unsupported("op_sel")
+        return self.signed(bits, name, operand.absolute, operand.negated)
+
+    # Results
+
+    def put_words(self, operand: Operand, words: Sequence[Value]) -> None:
+        if operand.text == "null":
+            return
+        if operand.registers is None or operand.registers.length < len(words):
+            raise self.unsupported(operand.text)
+        if (moved := self.moved_by_m0(operand, "DST")) is not None:
+            self.trace.write_to(moved, words[0])
+            return
+        registers = operand.registers._replace(length=len(words))
+        if self.enabled is not TRUE:
+            words = [
+                select(self.enabled, new.view(U32), old)
+                for new, old in zip(words, self.trace.read(registers), strict=True)
+            ]
+        self.trace.write(registers, words)
+
+    def merged(self, operand: Operand, bits: Value, start: int, width: int) -> Value:
+        return self.bits(operand) & ~((1 << width) - 1 << start) | bits.field(0, width) << start
+
+    def put(self, operand: Operand, value: Value, name: str = "b32") -> None:
+        if "f" in name:
+            value = value * factor if (factor := self.number("mul", 1) / self.number("div", 1)) != 1 else value
+            value = self.flushed(clamp(value, 0.0, 1.0) if self.has("clamp") else value, name, 5)
+        bits = to_bits(value, name)
+        unused, part = self.modifiers.pop("dst_unused", ""), _SELECTS.get(self.modifiers.pop("dst_sel", ""))
+        is_vector = operand.registers is not None and not operand.registers.file.uniform
+        if part and unused == "UNUSED_PRESERVE":
+            bits = self.merged(operand, bits, *part)
+        elif part:
+            bits = bits.view(I32 if unused == "UNUSED_SEXT" else U32).field(0, part[1]) << part[0]
+        elif width_of(name) == 16 and is_vector and not unused:
+            high = operand.half == "h" or any(self.selects_half[self.source_count :])
+            if high or self.processor.keeps_high_halves or _KEEPS_HALF.fullmatch(self.mnemonic):
+                bits = self.merged(operand, bits, 16 * high, 16)
+        self.put_words(operand, halves(bits) if bits.type.bits == 64 else [bits])

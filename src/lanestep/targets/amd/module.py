@@ -1,0 +1,228 @@
+"""An HSA code object as a Module."""
+
+import bisect
+import itertools
+import math
+import re
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
+
+from lanestep.core.arguments import Arguments, Parameter
+from lanestep.core.errors import LaunchError, Location
+from lanestep.core.launch import DefaultLaunch, Launch, LaunchResult
+from lanestep.core.module import Finding, Kernel, Module
+from lanestep.core.types import Array
+from lanestep.engine.program import Program, Step, trap_step
+from lanestep.targets.amd import emulation, opencl_device, waits
+from lanestep.targets.amd.code_object import CodeObject, KernelInfo
+from lanestep.targets.amd.instruction import AmdInstruction, decode_all
+from lanestep.targets.amd.listing import listing
+from lanestep.targets.amd.meanings import step_of
+from lanestep.targets.amd.meanings.operation import Context
+from lanestep.targets.amd.processors import DEFAULT_MODE, MAX_BLOCK_THREADS, PROCESSORS, Processor
+from lanestep.targets.amd.target import AmdTarget
+
+_CALLS = ("s_swappc_b64", "s_setpc_b64", "s_call_b64")
+_MODE_CHANGES = ("s_denorm_mode", "s_setreg_b32", "s_setreg_imm32_b32")
+
+
+def _named_addresses(code: Sequence[AmdInstruction]) -> set[int]:
+    """Targets of branches, and what s_getpc_b64 and the addition after it make."""
+    addresses = {found.target for found in code if found.target is not None}
+    for index, found in enumerate(code):
+        if found.mnemonic == "s_getpc_b64":
+            additions = (
+                later for later in code[index + 1 : index + 8] if later.mnemonic in ("s_add_u32", "s_add_co_u32")
+            )
+            distances = (int.from_bytes(later.raw[4:], "little", signed=True) for later in additions)
+            addresses.add(found.address + found.size + next(distances, 0))
+    return addresses
+
+
+class AmdKernel(Kernel):
+    _GRID_LIMITS, _BLOCK_LIMITS = (2**32 - 1, 65535, 65535), (MAX_BLOCK_THREADS,) * 3
+
+    def __init__(
+        self, module: "AmdModule", info: KernelInfo, parameters: Sequence[Parameter], defaults: DefaultLaunch | None
+    ) -> None:
+        super().__init__(info.name, parameters, defaults)
+        self._module, self._info = module, info
+        general = PROCESSORS[module.target.name]
+        self._processor = general.with_wave_size(info.descriptor.wave_size) if general.has_wave32 else general
+
+    @cached_property
+    def instructions(self) -> Sequence[AmdInstruction]:
+        return self._module._function_at(self._info.entry, self._processor)
+
+    @cached_property
+    def _code(self) -> list[AmdInstruction]:
+        """With the functions that it can reach."""
+        module, code = self._module, []
+        starts = list(module._function_ends)
+        pending, seen = [self._info.entry], {self._info.entry}
+        while pending:
+            function = module._function_at(pending.pop(), self._processor)
+            code += function
+            addresses = _named_addresses(function)
+            if any(found.mnemonic == "s_swappc_b64" for found in function):
+                addresses |= {*module._code.pointers.values()}
+            inside = (
+                starts[bisect.bisect_right(starts, at) - 1] for at in addresses if at in module._code.sections[".text"]
+            )
+            pending += (new := sorted({*inside} - seen))
+            seen.update(new)
+        return code
+
+    @cached_property
+    def _steps(self) -> list[Step]:
+        changes = any(found.mnemonic in _MODE_CHANGES and "FLAT_SCR" not in found.spelling for found in self._code)
+        context, steps = Context(changes or emulation.float_mode(self._info) != DEFAULT_MODE), []
+        for instruction in self._code:
+            steps.append(step_of(instruction, context))
+            if instruction.mnemonic in ("s_set_gpr_idx_on", "s_set_gpr_idx_off"):
+                context = context._replace(indexed=frozenset(re.findall(r"SRC\d|DST", instruction.spelling)))
+            elif context.indexed and (instruction.target or instruction.mnemonic in _CALLS):
+                steps[-1] = trap_step(
+                    instruction.address, "a branch while s_set_gpr_idx_on holds is not supported yet", unsupported=True
+                )
+        return steps
+
+    @cached_property
+    def _hazards(self) -> list[waits.Hazard]:
+        return waits.find_hazards(waits.build_graph(self._code, self._steps))
+
+    def _find_hazards(self) -> list[Finding]:
+        code, locate = self._code, self._module._locate
+        findings = []
+        for hazard in self._hazards:
+            producer, consumer = code[hazard.producer], code[hazard.consumer]
+            place = f"line {where.line}" if (where := locate(producer.address)) else f"at {producer.address:#x}"
+            message = (
+                f"'{consumer}' {hazard.problem.format(f'{str(producer)!r} ({place})')}; put '{hazard.fix}' before it"
+            )
+            findings.append(
+                Finding(
+                    "error" if hazard.sure else "warning",
+                    self.name,
+                    consumer.address,
+                    message,
+                    locate(consumer.address),
+                )
+            )
+        for instruction, step in zip(code, self._steps, strict=True):
+            if step.unsupported:
+                message = f"{step.trace.trap_message}, so '{instruction}' can be neither emulated nor checked"
+                findings.append(
+                    Finding("warning", self.name, instruction.address, message, locate(instruction.address))
+                )
+        if not any(found.mnemonic in ("s_endpgm", "s_trap") for found in code):
+            findings.append(
+                Finding(
+                    "error",
+                    self.name,
+                    self._info.entry,
+                    "this kernel never ends; add an s_endpgm",
+                    locate(self._info.entry),
+                )
+            )
+        return sorted(findings, key=lambda finding: finding.address)
+
+    def _check_resources(self, launch: Launch) -> None:
+        metadata = self._info.metadata
+        limit, required = (
+            metadata.get(".max_flat_workgroup_size", MAX_BLOCK_THREADS),
+            metadata.get(".reqd_workgroup_size"),
+        )
+        if launch.block_threads > min(limit, MAX_BLOCK_THREADS):
+            raise LaunchError(
+                f"a block of {self.name} may have at most {limit:,} threads, not {launch.block_threads:,}"
+            )
+        if required and math.prod(required) and launch.block != tuple(required):
+            raise LaunchError(f"{self.name} needs blocks of {tuple(required)} threads, not {launch.block}")
+        if any(launch.offset) and "global_offset_x" not in self._info.hidden and self._defaults:
+            raise LaunchError(f"{self.name} has no hidden argument for a global offset")
+
+    @cached_property
+    def _program(self) -> Program:
+        end = self._module._code.sections[".text"].stop
+        steps = emulation.entry_steps(self._processor, self._info, end + 4)
+        by_address = {instruction.address: instruction for instruction in self._code}
+        for instruction, step in zip(self._code, self._steps, strict=True):
+            steps.append(step)
+            if instruction.address + instruction.size not in by_address:
+                steps.append(
+                    trap_step(instruction.address + instruction.size, "the code ends here, and this wave has not")
+                )
+
+        def describe(address: int) -> tuple[str, Location | None]:
+            return str(by_address.get(address, "the end")), self._module._locate(address)
+
+        return Program(self._processor.machine, steps, end + 8, describe)
+
+    def _emulate(self, launch: Launch, arguments: Arguments) -> LaunchResult:
+        has_data = any(self._module._code.sections.get(name) for name in (".data", ".bss"))
+        return emulation.emulate(self._program, self._info, self._module._image, has_data, launch, arguments)
+
+    def _run_on_gpu(self, launch: Launch, arguments: Arguments) -> LaunchResult:
+        return self._module._on_gpu.launch(self.name, self.parameters, launch, arguments)
+
+
+class AmdModule(Module):
+    target: AmdTarget
+    kernels: dict[str, AmdKernel]
+
+    def __init__(
+        self,
+        processor: Processor,
+        code: CodeObject,
+        binary: bytes,
+        written: Mapping[str, tuple[Sequence[Parameter], DefaultLaunch]] | None = None,
+        locate: Callable[[int], Location | None] = lambda address: None,
+    ) -> None:
+        """`written` has an entry for each kernel that is hand-written."""
+        self.target, self._code, self._binary, self._locate = AmdTarget(processor), code, binary, locate
+        self.kernels = {
+            info.name: AmdKernel(self, info, *(written or {}).get(info.name, (info.parameters, None)))
+            for info in code.kernels
+        }
+        self._decoded: dict[tuple[int, int, Processor], list[AmdInstruction]] = {}
+
+    @cached_property
+    def _function_ends(self) -> dict[int, int]:
+        """A function without a size runs up to the next."""
+        text = self._code.sections[".text"]
+        sizes = {
+            found.address: found.size for found in self._code.symbols if found.is_function and found.address in text
+        }
+        starts = sorted({*sizes, *(kernel.entry for kernel in self._code.kernels), text.start, text.stop})
+        return {start: min(start + (sizes.get(start) or end), end) for start, end in itertools.pairwise(starts)}
+
+    def _decode(self, start: int, end: int, processor: Processor) -> list[AmdInstruction]:
+        if (start, end, processor) not in self._decoded:
+            self._decoded[start, end, processor] = decode_all(processor, bytes(self._code.image[start:end]), start)
+        return self._decoded[start, end, processor]
+
+    def _function_at(self, start: int, processor: Processor) -> list[AmdInstruction]:
+        return self._decode(start, self._function_ends[start], processor)
+
+    @cached_property
+    def _image(self) -> Array:
+        return emulation.loaded_image(self._code)
+
+    @cached_property
+    def _on_gpu(self) -> opencl_device.DeviceProgram:
+        return opencl_device.DeviceProgram(opencl_device.find_device(self.target.name), self._binary)
+
+    def binary(self) -> bytes:
+        return self._binary
+
+    def text(self, *, control: bool = True, kernel: str | None = None) -> str:
+        processor = self.target._processor
+        if kernel is None:
+            starts = [*self._function_ends, self._code.sections[".text"].stop]
+            instructions = [
+                found for start, end in itertools.pairwise(starts) for found in self._decode(start, end, processor)
+            ]
+        else:
+            instructions = list(self.kernels[self[kernel].name].instructions)
+        return "\n".join(listing(processor, self._code, instructions, kernel is None)) + "\n"

@@ -1,0 +1,82 @@
+"""Run a code object on a real card, through pyopencl."""
+
+import contextlib
+import ctypes
+import time
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from lanestep.core.arguments import Arguments, Parameter
+from lanestep.core.errors import Error, KernelFault, LaunchError, ToolError
+from lanestep.core.launch import Launch, LaunchResult
+
+
+def _pyopencl() -> Any:
+    try:
+        import pyopencl
+    except ImportError:
+        raise ToolError("running on an AMD GPU needs pyopencl; install it with: pip install pyopencl") from None
+    return pyopencl
+
+
+def devices() -> list[Any]:
+    cl, found = _pyopencl(), []
+    with contextlib.suppress(cl.Error):
+        for platform in cl.get_platforms():
+            with contextlib.suppress(cl.Error):
+                found += platform.get_devices()
+    return found
+
+
+def find_device(processor: str) -> Any:
+    """AMD's OpenCL names a device by its processor, as in gfx90a:sramecc+:xnack-."""
+    for device in devices():
+        if device.name.partition(":")[0] == processor:
+            return device
+    names = ", ".join(found.name for found in devices()) or "no device"
+    raise LaunchError(f"there is no usable {processor} GPU; OpenCL shows {names}")
+
+
+@contextlib.contextmanager
+def _reported(failure: type[Error]) -> Iterator[None]:
+    try:
+        yield
+    except _pyopencl().Error as error:
+        raise failure(f"OpenCL: {str(error).splitlines()[0]}") from None
+
+
+class DeviceProgram:
+    def __init__(self, device: Any, binary: bytes) -> None:
+        cl = _pyopencl()
+        with _reported(LaunchError):
+            self.context = cl.Context([device])
+            self.queue = cl.CommandQueue(self.context)
+            self.program = cl.Program(self.context, [device], [binary]).build()
+
+    def launch(self, name: str, parameters: Sequence[Parameter], launch: Launch, arguments: Arguments) -> LaunchResult:
+        cl = _pyopencl()
+        if launch.shared:
+            raise LaunchError("OpenCL has no dynamic shared memory; use a local pointer")
+        with _reported(LaunchError):
+            hosts = [
+                (ctypes.c_char * buffer.size).from_address(buffer.host) if buffer.size else bytearray(1)
+                for buffer in arguments.buffers
+            ]
+            memories = [cl.Buffer(self.context, cl.mem_flags.COPY_HOST_PTR, hostbuf=host) for host in hosts]
+            values: dict[int, Any] = {offset: cl.LocalMemory(size) for offset, size in arguments.locals}
+            for offset, index, inside in arguments.pointers:
+                values[offset] = memories[index][inside:] if inside else memories[index]
+            kernel = cl.Kernel(self.program, name)
+            for position, found in enumerate(parameters):
+                plain = None if found.pointer else bytes(arguments.block[found.offset : found.offset + found.size])
+                kernel.set_arg(position, values.get(found.offset, plain))
+            threads = [blocks * size for blocks, size in zip(launch.grid, launch.block, strict=True)]
+            started, rank = time.perf_counter(), launch.rank
+            cl.enqueue_nd_range_kernel(self.queue, kernel, threads[:rank], launch.block[:rank], launch.offset[:rank])
+        with _reported(KernelFault):
+            self.queue.finish()
+            seconds = time.perf_counter() - started
+            for buffer, host, memory in zip(arguments.buffers, hosts, memories, strict=True):
+                if buffer.writable:
+                    cl.enqueue_copy(self.queue, host, memory)
+        return LaunchResult("gpu", seconds)

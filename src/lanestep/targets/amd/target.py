@@ -1,0 +1,60 @@
+"""One AMD processor, with a wave size, as a Target."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from lanestep.core.errors import DecodeError, LaunchError, ParseError, quoted
+from lanestep.core.types import Array
+from lanestep.engine.evaluate import Register, evaluate
+from lanestep.targets.amd.instruction import SPECIAL_REGISTERS, AmdInstruction, decode_all, encode, parse_operand
+from lanestep.targets.amd.meanings import step_of
+from lanestep.targets.amd.meanings.operation import Context
+from lanestep.targets.amd.processors import EXEC, SCC, Processor, S
+
+_LONGEST_INSTRUCTION = 20
+_NAMES = {(found.file, found.first): name for name, found in SPECIAL_REGISTERS.items() if found.length == 1} | {
+    (SCC, 0): "scc"
+}
+
+
+def _register(name: str) -> Register:
+    found = parse_operand(name.lower()).registers
+    if name.lower() != "scc" and (found is None or found.length > 1 or found.first >= found.file.count):
+        raise LaunchError(f"{quoted(name)} is no 32-bit register such as v1, s4, vcc_lo or m0, nor scc")
+    return (found.file, found.first) if found else (SCC, 0)
+
+
+class AmdTarget:
+    def __init__(self, processor: Processor) -> None:
+        self.name, self.wave_size, self._processor = processor.name, processor.wave_size, processor
+
+    def __repr__(self) -> str:
+        return f"<target {self.name}, wave{self.wave_size}>"
+
+    def decode(self, raw: bytes, *, address: int = 0) -> AmdInstruction:
+        """A word that is no instruction comes back as `.long`."""
+        if len(raw) < 4:
+            raise DecodeError(f"an instruction of {self.name} has at least 4 bytes, but there are only {len(raw)}")
+        return decode_all(self._processor, bytes(raw[: min(len(raw) & ~3, _LONGEST_INSTRUCTION)]), address)[0]
+
+    def encode(self, text: str, *, address: int = 0) -> bytes:
+        line = " ".join(text.split())
+        if not line or "\n" in text.strip() or (line[0] == "." and not line.startswith(".long ")):
+            raise ParseError(f"expected one instruction, but found {quoted(text)}")
+        return encode(self._processor, line if line != line.upper() else line.lower())
+
+    def evaluate(self, text: str, state: Mapping[str, Any], *, mask: Any = None) -> dict[str, Array]:
+        instruction = self.decode(self.encode(text))
+        given = {_register(str(name)): value for name, value in state.items()}
+        waves = len(np.atleast_1d(next(iter([*given.values(), *([] if mask is None else [mask]), [0]]))))
+        lanes = np.ones((waves, self.wave_size), bool) if mask is None else np.asarray(mask)
+        if lanes.dtype != bool or lanes.shape[1:] != (self.wave_size,):
+            raise LaunchError(f"the mask must be an array of bool with shape (waves, {self.wave_size})")
+        words = np.packbits(lanes, axis=1, bitorder="little").view(np.uint32)
+        given = {(S, EXEC + at): words[:, at] for at in range(words.shape[1])} | given
+        written = evaluate(self._processor.machine, step_of(instruction, Context()), str(instruction), given, None)
+        return {
+            _NAMES.get((file, number), f"{file.name}{number}"): values for (file, number), values in written.items()
+        }

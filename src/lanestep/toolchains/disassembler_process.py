@@ -1,0 +1,38 @@
+"""LLVM's AMD disassembler, run as a program of its own because some bytes crash it.
+
+Arguments: the library, the processor, its features. For each line of hexadecimal bytes on standard input it prints
+"SIZE TEXT" for each instruction, with a size of 0 for a word that is none.
+"""
+
+import ctypes
+import sys
+
+
+def main(path: str, processor: str, features: str) -> None:
+    library = ctypes.CDLL(path)
+    for part in ("TargetInfo", "TargetMC", "Disassembler"):
+        getattr(library, f"LLVMInitializeAMDGPU{part}")()
+    create, decode = library.LLVMCreateDisasmCPUFeatures, library.LLVMDisasmInstruction
+    create.restype, decode.restype = ctypes.c_void_p, ctypes.c_size_t
+    decode.argtypes = [
+        ctypes.c_void_p,
+        ctypes.c_char_p,
+        ctypes.c_uint64,
+        ctypes.c_uint64,
+        ctypes.c_char_p,
+        ctypes.c_size_t,
+    ]
+    context = create(b"amdgcn-amd-amdhsa", processor.encode(), features.encode(), None, 0, None, None)
+    text = ctypes.create_string_buffer(1024)
+    print("ready", flush=True)
+    for line in sys.stdin:
+        code, position = bytes.fromhex(line), 0
+        while position < len(code):
+            window = code[position : position + 32]
+            size = decode(context, window, len(window), 0, text, len(text))
+            print(size, *text.value.decode(errors="replace").split() if size else (), flush=True)
+            position += size or 4
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,114 @@
+"""Write docs/amd-coverage.md, and the list of confirmed mnemonics: python -m tools.amd_coverage
+
+The opcodes are found by feeding LLVM's disassembler every number of each ALU encoding. A mnemonic is confirmed if
+it ran in a compiled kernel whose result was PoCL's.
+"""
+
+import re
+import struct
+import sys
+from collections.abc import Iterator
+from functools import cache
+from pathlib import Path
+
+from lanestep.core.files import write_atomically
+from lanestep.targets.amd.instruction import AmdInstruction, decode_all
+from lanestep.targets.amd.meanings import CONFIRMED, step_of
+from lanestep.targets.amd.meanings.operation import Context
+from lanestep.targets.amd.module import AmdKernel
+from lanestep.targets.amd.processors import PROCESSORS
+from tools import amd_oracle
+
+PAGE = Path(__file__).parents[1] / "docs" / "amd-coverage.md"
+MATRIX = re.compile(r"v_s?(mfma|wmma|wmmac|mfmac)_")
+_V = 256  # the number of v0 as a source
+_NOP = 0xBF800000
+
+
+def _probes(is_rdna: bool) -> Iterator[tuple[int, int]]:
+    sources = [
+        (_V + 8, _V + 16, _V + 32),
+        (_V + 8, _V + 16, 12),
+        (_V + 8, _V + 16, 0),
+        (_V + 8, 12, 16),
+        (_V + 8, 12, 0),
+        (_V + 8, 0, 0),
+        (8, 12, 0),
+        (8, 0, 0),
+    ]
+    triples = [a | b << 9 | c << 18 for a, b, c in sources]
+    for opcode in range(256):
+        yield from ((0xBE800000 | opcode << 8 | operands, 0) for operands in (0x40008, 0x40000, 8))  # SOP1
+        yield from ((0x7E000000 | opcode << 9 | operands, 0) for operands in (0x80108, 0x80008, 0))  # VOP1
+        yield 0x7C000000 | opcode << 17 | 0x908, 0  # VOPC
+    for opcode in range(128):
+        yield from ((0x80000000 | opcode << 23 | operands, 0) for operands in (0x40C08, 0xC08, 0x40004))  # SOP2, SOPK
+        yield from ((0xBF000000 | opcode << 16 | 0xC08, 0), (opcode << 25 | 0x80908, 0))  # SOPC, VOP2
+        packed = (0xCC000000 if is_rdna else 0xD3800000) | opcode << 16 | 64
+        yield from ((packed | high << 14, triple | high * 3 << 27) for high in (1, 0) for triple in triples)  # VOP3P
+    for opcode in range(1024):
+        yield from (((0xD4000000 if is_rdna else 0xD0000000) | opcode << 16 | 4, triple) for triple in triples)  # VOP3
+
+
+@cache
+def alu_opcodes(arch: str) -> dict[str, bool]:
+    """Each scalar and vector ALU mnemonic, and whether it has a meaning. Branches and waits (SOPP) are not ALU."""
+    processor = PROCESSORS[arch]
+    code = b"".join(struct.pack("<4I", *words, _NOP, _NOP) for words in _probes(processor.has_wave32))
+    found: dict[str, bool] = {}
+    for instruction in decode_all(processor, code, 0):
+        mnemonic, word = instruction.mnemonic, int.from_bytes(instruction.raw[:4], "little")
+        is_alu = mnemonic.startswith("v_") or (word >> 30 == 2 and word >> 23 != _NOP >> 23 and mnemonic != ".long")
+        if instruction.address % 16 == 0 and is_alu and not found.get(mnemonic):
+            found[mnemonic] = not step_of(instruction, Context()).unsupported
+    return found
+
+
+def _ran(kernel: AmdKernel) -> Iterator[AmdInstruction]:
+    by_address = {instruction.address: instruction for instruction in kernel._code}
+    for step, count in zip(kernel._program.steps, kernel._program.executions, strict=True):
+        if count and not step.inexact:
+            yield by_address[step.address]
+
+
+def confirmed_mnemonics() -> set[str]:
+    mnemonics = set()
+    for arch in PROCESSORS:
+        for case in amd_oracle.CASES.values():
+            kernel = amd_oracle.compiled(case.file, arch)[case.kernel]
+            assert isinstance(kernel, AmdKernel)
+            if wrong := amd_oracle.differences(kernel):
+                sys.exit(f"{case.kernel} on {arch} differs from PoCL: {wrong[0]}")
+            mnemonics |= {statement.mnemonic for instruction in _ran(kernel) for statement in instruction.statements}
+    return mnemonics
+
+
+def page(confirmed: set[str]) -> str:
+    rows, missing = [], set()
+    for arch in PROCESSORS:
+        matrix = [known for name, known in alu_opcodes(arch).items() if MATRIX.match(name)]
+        alu = {name: known for name, known in alu_opcodes(arch).items() if not MATRIX.match(name)}
+        known, vendor = sum(alu.values()), len(confirmed & {*alu})
+        cells = (arch, len(alu), f"{known} ({known / len(alu):.1%})", vendor, known - vendor)
+        rows.append(f"| {' | '.join(map(str, cells))} | {sum(matrix)} of {len(matrix)} |")
+        missing |= {name for name in alu if not alu[name]}
+    return "\n".join(
+        [
+            "# AMD coverage\n",
+            "Written by `python -m tools.amd_coverage`. The opcodes are the scalar and vector ALU mnemonics that",
+            "LLVM's disassembler knows. One has [`vendor` evidence](amd.md#evidence) if it ran, on any target,",
+            "in a compiled kernel that gave PoCL's result.\n",
+            "| Target | ALU opcodes | With a meaning | `vendor` | `inferred` | Matrix opcodes, counted apart |",
+            "|---|---|---|---|---|---|",
+            *rows,
+            "\nWithout a meaning, or with one for a few operands only: "
+            + ", ".join(f"`{name}`" for name in sorted(missing))
+            + ".\n",
+        ]
+    )
+
+
+if __name__ == "__main__":
+    names = confirmed_mnemonics()
+    write_atomically(CONFIRMED, "".join(name + "\n" for name in sorted(names)).encode())
+    write_atomically(PAGE, page(names).encode())

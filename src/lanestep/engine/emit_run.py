@@ -52,6 +52,12 @@ class _RunEmitter(HandlerEmitter):
         self.current[self.offset_of(target)] = new
         self.changed[self.offset_of(target)] = target
 
+    def count_both(self) -> None:
+        """With one store for the two counters: in scalar code, counting is most of the work."""
+        build, counters = self.build, self.build.field(self.op, Op, "executions")
+        amounts = build.insert_element(ir.VectorType(I64, 2)([1, 0]), build.intrinsic("ctpop", self.active), I32(1))
+        build.put(counters, build.add(build.get(counters, amounts.type), amounts))
+
     def store_changes(self) -> None:
         vectors = []
         for offset, target in self.changed.items():
@@ -73,8 +79,7 @@ class _RunEmitter(HandlerEmitter):
             self.operands = operands[index]
             guard = self.mask(trace.guard)
             self.active = build.and_(self.present, guard)
-            self.count("executions", i64(1))
-            self.count("lanes", build.intrinsic("ctpop", self.active))
+            self.count_both()
             self.compute(trace)
             for write in trace.writes:
                 self.assign(write, guard, trace.always)

@@ -216,8 +216,11 @@ def _atomic(name: str, operation: str) -> Iterator[str]:
         "xchg": (", T x", f"return __atomic_exchange_n(p, x, {order});"),
         "cmpxchg": (", T expected, T x", "return __sync_val_compare_and_swap(p, expected, x);"),
     }
-    for type in ("int", "uint", "long", "ulong", *["float"] * (operation == "xchg")) if operation in forms else ():
-        for space in ("__global", "__local"):
+    for space in ("__global", "__local") if operation in forms else ():
+        if operation == "xchg":
+            exchange = f"__atomic_exchange_n((volatile {space} int*)p, __builtin_astype(x, int), {order})"
+            yield _function("float", name, f"volatile {space} float* p, float x", f"__builtin_astype({exchange}, float)")
+        for type in ("int", "uint", "long", "ulong"):
             yield re.sub(
                 r"\bT\b",
                 type,

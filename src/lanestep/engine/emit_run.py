@@ -20,6 +20,9 @@ class _RunEmitter(HandlerEmitter):
         self.operands: Sequence[int] = ()
         self.current: dict[int, Any] = {offset: i64(bits) for offset, bits in constants.items()}
         self.changed: dict[int, Value] = {}
+        # Under the guard that it was written with, a register can be read without merging in its old lanes.
+        self.unmerged: dict[int, tuple[object, Any]] = {}
+        self.guard_key: object = None
 
     def offset_of(self, register: Value) -> int:
         start: int = self.operands[register.args[0].detail]
@@ -36,7 +39,8 @@ class _RunEmitter(HandlerEmitter):
         return I32(self.operands[value.detail])
 
     def _register(self, value: Value) -> Any:
-        code = self.stored(value)
+        key, code = self.unmerged.get(self.offset_of(value), (None, None))
+        code = code if key is not None and key == self.guard_key else self.stored(value)
         return self.build.trunc(code, I1) if value.type == BOOL and value.uniform else code
 
     def assign(self, write: Write, guard: Any, always: bool) -> None:
@@ -48,9 +52,17 @@ class _RunEmitter(HandlerEmitter):
         elif target.type == BOOL:
             new = self.merged_mask(old, self.mask(value))
         else:
-            new = build.select(self.expand(guard), self.vector(value), old)
+            self.unmerged[self.offset_of(target)] = (self.guard_key, self.vector(value))
+            new = build.select(self.expand(guard), self.unmerged[self.offset_of(target)][1], old)
         self.current[self.offset_of(target)] = new
         self.changed[self.offset_of(target)] = target
+
+    def identity(self, value: Value) -> object:
+        """Equal for values that are computed alike from the same contents."""
+        if value.op == "register":
+            return id(self.stored(value))
+        detail = self.operands[value.detail] if value.op == "operand" else value.detail
+        return value.op, detail, tuple(map(self.identity, value.args))
 
     def count_both(self) -> None:
         """With one store for the two counters: in scalar code, counting is most of the work."""
@@ -77,7 +89,7 @@ class _RunEmitter(HandlerEmitter):
             self.known.clear()
             self.op, self.fuel = build.add(first_op, i64(index * OP_BYTES)), build.sub(fuel, i64(index))
             self.operands = operands[index]
-            guard = self.mask(trace.guard)
+            guard, self.guard_key = self.mask(trace.guard), self.identity(trace.guard)
             self.active = build.and_(self.present, guard)
             self.count_both()
             self.compute(trace)

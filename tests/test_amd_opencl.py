@@ -133,3 +133,27 @@ def test_the_coverage_page_is_true(arch):
     alu = [known for name, known in amd_coverage.alu_opcodes(arch).items() if not amd_coverage.MATRIX.match(name)]
     assert sum(alu) >= 0.95 * len(alu)
     assert f"| {arch} | {len(alu)} | {sum(alu)} (" in amd_coverage.PAGE.read_text()
+
+
+@pytest.mark.parametrize("arch", MAIN_TARGETS)
+def test_half_precision_matches_numpy(arch):
+    source = b"""kernel void k(global half2* a, global half2* b, global half* out) {
+        int i = get_global_id(0);
+        half2 u = a[i], v = b[i], both = u * v.yx + (half2)(1.0h, 2.5h);
+        half x = u.x, y = v.y;
+        vstore8((half8)(x + y, x * y, x / y, fmin(x, y), floor(x), (short)(x * 10.0h), both), i, out);
+    }"""
+    a, b = np.random.default_rng(0).normal(0, 3, (2, 64, 2)).astype(np.float16)
+    x, y, out = a[:, 0], b[:, 1], np.zeros((64, 8), np.float16)
+    lanestep.load(source, arch=arch)["k"].launch(1, 64, [a, b, out])
+    both = (a.astype(float) * b[:, ::-1] + [1, 2.5]).astype(np.float16)
+    assert np.array_equal(
+        out, np.column_stack([x + y, x * y, x / y, np.minimum(x, y), np.floor(x), np.trunc(x * 10), both])
+    )
+
+
+def test_every_exchange_returns_the_old_value():
+    source = b"kernel void k(global int* i, global long* l, global float* f) { i[1] = atomic_xchg(i, 5); l[1] = atom_xchg(l, 5L); f[1] = atomic_xchg(f, 5.f); }"
+    arrays = [np.array([3, 0], dtype) for dtype in (np.int32, np.int64, np.float32)]
+    lanestep.load(source, arch="gfx900")["k"].launch(1, 1, arrays)
+    assert [array.tolist() for array in arrays] == [[5, 3]] * 3

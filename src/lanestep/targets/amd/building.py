@@ -1,6 +1,7 @@
 """Make a module from a code object, a bundle, lanestep source, plain LLVM assembly, a listing or OpenCL C."""
 
 import bisect
+import os
 import re
 from collections.abc import Callable, Sequence
 from functools import cache
@@ -47,6 +48,7 @@ def _plain(text: str, processor: Processor, file: str) -> AmdModule:
     text = listing.from_foreign_listing(text) if listing.is_foreign_listing(text) else text
     features = match[1] if (match := _TARGET_FEATURES.search(text)) else ""
     flags = [f"-mcpu={processor.name}{features}", *processor.flags[1:], *["-g"] * (".file" not in text)]
+    flags.append("-I" + os.path.dirname(os.path.abspath(file)))
     pins = [f"--section-start={name}={address}" for name, address in listing.PIN.findall(text)]
     binary, debug = llvm.build(
         text, _SOURCE, flags, lambda line, column, message: ParseError(message, Location(file, line, column)), pins

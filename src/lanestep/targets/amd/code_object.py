@@ -1,6 +1,7 @@
 """Read HSA code objects, and the offload bundles that hold them."""
 
 import io
+import json
 import re
 import struct
 from collections.abc import Iterator
@@ -8,6 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from lanestep.core.arguments import Parameter
+from lanestep.core.elf import damage_reported
 from lanestep.core.errors import DecodeError, UnsupportedError
 from lanestep.core.types import TYPES
 
@@ -108,6 +110,9 @@ def _kernel(code: CodeObject, symbol: Symbol) -> KernelInfo:
     kernel = KernelInfo(symbol.name.removesuffix(".kd"), symbol.address + descriptor.entry_offset, descriptor, metadata)
     if kernel.entry not in code.sections[".text"]:
         raise ValueError(f"the kernel {kernel.name} starts outside the code")
+    sizes = [metadata.get(".max_flat_workgroup_size", 0), *metadata.get(".reqd_workgroup_size", ())]
+    if not all(isinstance(size, int) for size in sizes):
+        raise ValueError(f"the block size of {kernel.name} is no number")
     for index, argument in enumerate(metadata.get(".args", ())):
         if not 0 <= argument[".offset"] <= argument[".offset"] + argument[".size"] <= 1 << 20:
             raise ValueError(f"an argument of {kernel.name} is out of place")
@@ -126,7 +131,9 @@ def _metadata(note: bytes) -> dict[str, Any]:
         name_size, size, kind = struct.unpack_from("<III", note, position)
         start = position + 12 + -(-name_size // 4) * 4
         if kind == _METADATA_NOTE:
-            return dict(msgpack.unpackb(note[start : start + size]))
+            metadata = dict(msgpack.unpackb(note[start : start + size]))
+            json.dumps(metadata)  # a listing must be able to show it
+            return metadata
         position = start + -(-size // 4) * 4
     return {}
 
@@ -163,26 +170,10 @@ def _read(data: bytes) -> CodeObject:
 
 
 def read_code_object(data: bytes) -> CodeObject:
-    from elftools.common.exceptions import ELFError
-    from elftools.construct import ConstructError
-
     if len(data) < 64 or struct.unpack_from("<Q", data, 40)[0] + 64 * struct.unpack_from("<H", data, 60)[0] > len(data):
         raise DecodeError(f"the code object is truncated: it has only {len(data):,} bytes")
-    try:
+    with damage_reported("code object"):
         return _read(data)
-    except (
-        ELFError,
-        ConstructError,
-        struct.error,
-        ValueError,
-        LookupError,
-        ArithmeticError,
-        TypeError,
-        AttributeError,
-        AssertionError,
-    ) as error:
-        cause = str(error).splitlines()[0] if type(error) is ValueError else "its tables contradict each other"
-        raise DecodeError(f"the code object is corrupt: {cause}") from None
 
 
 def bundle_entries(data: bytes) -> Iterator[tuple[str, bytes]]:

@@ -219,7 +219,9 @@ def _atomic(name: str, operation: str) -> Iterator[str]:
     for space in ("__global", "__local") if operation in forms else ():
         if operation == "xchg":
             exchange = f"__atomic_exchange_n((volatile {space} int*)p, __builtin_astype(x, int), {order})"
-            yield _function("float", name, f"volatile {space} float* p, float x", f"__builtin_astype({exchange}, float)")
+            yield _function(
+                "float", name, f"volatile {space} float* p, float x", f"__builtin_astype({exchange}, float)"
+            )
         for type in ("int", "uint", "long", "ulong"):
             yield re.sub(
                 r"\bT\b",

@@ -5,11 +5,10 @@ import struct
 from collections.abc import Iterator
 from typing import Any
 
-from elftools.common.exceptions import ELFError
-from elftools.construct import ConstructError
 from elftools.elf.elffile import ELFFile
 
 from lanestep.core.arguments import Parameter
+from lanestep.core.elf import damage_reported
 from lanestep.core.errors import DecodeError, UnsupportedError
 from lanestep.targets.nvidia import machine
 from lanestep.targets.nvidia.cubin.image import (
@@ -205,21 +204,9 @@ def read_cubin(data: bytes) -> Image:
     needed = max(sections + section_size * section_count, segments + segment_size * segment_count)
     if needed > len(data):
         raise DecodeError(f"the cubin is truncated: it has {len(data):,} bytes, and its header tells of {needed:,}")
-    try:
+    with damage_reported("cubin"):
         reader = _Reader(data)
         accelerated = dict(_records(reader.contents(".nv.compat"))).get(ACCELERATED, b"\0")[0]
         return reader.image(
             base_architecture(data) + "a" * bool(accelerated or (abi == _OLD_ABI and flags & _OLD_ACCELERATED_FLAG))
         )
-    except (
-        ELFError,
-        ConstructError,
-        struct.error,
-        ValueError,
-        LookupError,
-        OverflowError,
-        TypeError,
-        AssertionError,
-    ) as error:
-        cause = str(error).splitlines()[0] if type(error) is ValueError else "its tables contradict each other"
-        raise DecodeError(f"the cubin is corrupt: {cause}") from None

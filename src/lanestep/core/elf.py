@@ -1,0 +1,22 @@
+"""What the readers of ELF files share."""
+
+import struct
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from lanestep.core.errors import DecodeError
+
+_SYMPTOMS = (struct.error, ValueError, LookupError, ArithmeticError, TypeError, AttributeError, AssertionError)
+
+
+@contextmanager
+def damage_reported(what: str) -> Iterator[None]:
+    """A damaged file can make a parser fail in any way. Our own checks raise ValueError with their reason."""
+    from elftools.common.exceptions import ELFError  # slow to import
+    from elftools.construct import ConstructError
+
+    try:
+        yield
+    except (ELFError, ConstructError, *_SYMPTOMS) as error:
+        cause = str(error).partition("\n")[0] if type(error) is ValueError else "its tables contradict each other"
+        raise DecodeError(f"the {what} is corrupt: {cause}") from None

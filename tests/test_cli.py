@@ -138,3 +138,4 @@ def test_doctor_and_the_list_of_examples():
     assert checks["gpu"]["detail"]
     assert len(cli("example").stdout.splitlines()) == len([*(ROOT / "examples").rglob("*.s*")])
     assert cli("example", "vector_add").stdout == VECTOR_ADD.read_text()
+    assert "rdna3/vector_add        out[i] = a[i] + b[i] on RDNA3" in cli("example").stdout

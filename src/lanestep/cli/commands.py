@@ -119,7 +119,7 @@ def example(name: Annotated[str | None, typer.Argument(help="Which one to print.
     """List the examples, or print one to start from."""
     for key, path in (examples() if name is None else {name: example_path(name.removeprefix(PREFIX))}).items():
         text = decode_text(read_file(path), key)
-        show(text.rstrip() if name else f"{key:24}{text.splitlines()[0].lstrip('/ ')}")
+        show(text.rstrip() if name else f"{key:24}{text.splitlines()[0].lstrip('/; ')}")
 
 
 @app.command()

@@ -57,8 +57,8 @@ def wide_range(dtype, seed):
     )
 
 
-FLOAT_BOUNDS = {"sin(x)": (np.sin, 4), "cos(x)": (np.cos, 4), "tan(x)": (np.tan, 5), "exp(x)": (np.exp, 3), "exp2(x)": (np.exp2, 3), "log(x)": (np.log, 3), "log2(x)": (np.log2, 3), "log10(x)": (np.log10, 3), "tanh(x)": (np.tanh, 5)}  # fmt: skip
-SINGLE_BOUNDS = {"sqrt(x)": (np.sqrt, 3), "x / y": (np.divide, 2.5), "pow(x, y)": (np.power, 16), "atan2(x, y)": (np.arctan2, 6), "asin(x)": (np.arcsin, 4), "acos(x)": (np.arccos, 4), "sinh(x)": (np.sinh, 4), "cbrt(x)": (np.cbrt, 2), "log1p(x)": (np.log1p, 2), "hypot(x, y)": (np.hypot, 4)}  # fmt: skip
+FLOAT_BOUNDS = {"sin(x)": (np.sin, 4), "cos(x)": (np.cos, 4), "tan(x)": (np.tan, 5), "exp(x)": (np.exp, 3), "exp2(x)": (np.exp2, 3), "log(x)": (np.log, 3), "log2(x)": (np.log2, 3), "log10(x)": (np.log10, 3), "tanh(x)": (np.tanh, 5), "fmod(x, y)": (np.fmod, 0), "sincos(x, &spare)": (np.sin, 4), "(sincos(x, &spare), spare)": (np.cos, 4)}  # fmt: skip
+SINGLE_BOUNDS = {"sqrt(x)": (np.sqrt, 3), "x / y": (np.divide, 2.5), "pow(x, y)": (np.power, 16), "atan2(x, y)": (np.arctan2, 6), "asin(x)": (np.arcsin, 4), "acos(x)": (np.arccos, 4), "sinh(x)": (np.sinh, 4), "cbrt(x)": (np.cbrt, 2), "log1p(x)": (np.log1p, 2), "hypot(x, y)": (np.hypot, 4), "asinh(x)": (np.arcsinh, 4), "acosh(x)": (np.arccosh, 4), "atanh(x)": (np.arctanh, 5)}  # fmt: skip
 DOUBLE_BOUNDS = {"sqrt(x)": (np.sqrt, 0.501), "x / y": (np.divide, 0.501)}
 
 
@@ -69,7 +69,7 @@ DOUBLE_BOUNDS = {"sqrt(x)": (np.sqrt, 0.501), "x / y": (np.divide, 0.501)}
 def test_maths_is_within_opencls_bounds(arch, name, dtype, bounds):
     bounds = FLOAT_BOUNDS | bounds
     body = "".join(f"out[{row} * 4096 + i] = {text};" for row, text in enumerate(bounds))
-    source = f"kernel void k(global {name}* a, global {name}* b, global {name}* out) {{ int i = get_global_id(0); {name} x = a[i], y = b[i]; {body} }}"
+    source = f"kernel void k(global {name}* a, global {name}* b, global {name}* out) {{ int i = get_global_id(0); {name} x = a[i], y = b[i], spare; {body} }}"
     a, b, out = wide_range(dtype, 0), wide_range(dtype, 1), np.zeros((len(bounds), 4096), dtype)
     lanestep.load(source.encode(), arch=arch)["k"].launch(16, 256, [a, b, out])
     for ours, (text, (function, ulps)) in zip(out, bounds.items(), strict=True):
@@ -157,3 +157,64 @@ def test_every_exchange_returns_the_old_value():
     arrays = [np.array([3, 0], dtype) for dtype in (np.int32, np.int64, np.float32)]
     lanestep.load(source, arch="gfx900")["k"].launch(1, 1, arrays)
     assert [array.tolist() for array in arrays] == [[5, 3]] * 3
+
+
+FLOAT_CALLS = ["nextafter(x, y)", "maxmag(x, y)", "minmag(x, y)", "modf(x, &other)", "(modf(x, &other), other)", "fract(x, &other)", "(fract(x, &other), other)", "frexp(x, &power)", "(frexp(x, &power), isfinite(x.x) ? power.x : 0)", "cross(small, small.wzyx + 1)", "smoothstep((T)-4, (T)4, small)", "signbit(x.x)", "signbit(x).y", "isequal(x, x).x", "isnotequal(x, y).x", "isgreater(x.x, y.x)", "isgreaterequal(x, y).x", "isless(x, y).x", "islessequal(x.x, y.x)", "islessgreater(x, y).x", "isordered(x, y).x", "isunordered(x.x, y.x)"]  # fmt: skip
+INTEGER_CALLS = ["mad_sat(x, y, x.wzyx)", "mad_sat(x % (T)5, y / (T)4, x.wzyx)", "shuffle(x, as_U4(y))", "shuffle2(x, y, as_U4(y))", "upsample(convert_char4(x), convert_uchar4(y)).y"]  # fmt: skip
+TYPES = {"float": "f4", "double": "f8", "char": "i1", "ushort": "u2", "int": "i4", "uint": "u4", "long": "i8", "ulong": "u8"}  # fmt: skip
+
+
+@pytest.mark.parametrize("name", TYPES)
+def test_exact_built_in_functions_match_pocl(pocl, name):
+    import pyopencl as cl
+
+    dtype = np.dtype(TYPES[name])
+    if dtype.kind == "f":
+        calls, (a, b) = FLOAT_CALLS, (wide_range(dtype, seed) for seed in (4, 5))
+    else:
+        calls, (a, b) = (
+            INTEGER_CALLS,
+            np.frombuffer(np.random.default_rng(0).bytes(8192 * dtype.itemsize), dtype).reshape(2, -1).copy(),
+        )
+    body = "".join(f"out[{row} * 1024 + i] = {text};" for row, text in enumerate(calls))
+    source = f"""typedef {name} T; kernel void k(global {name}4* a, global {name}4* b, global {name}4* out) {{
+        int i = get_global_id(0); int4 power;
+        {name}4 x = a[i], y = b[i], other, small = ({name}4)(i % 7, i % 11 - 5, i % 5, i % 13 - 6); {body} }}"""
+    source = source.replace("as_U4", f"as_u{name.removeprefix('u')}4")
+    ours, theirs = np.zeros((2, len(calls), 4096), dtype)
+    lanestep.load(source.encode(), arch="gfx1100")["k"].launch(4, 256, [a, b, ours])
+    program = amd_oracle.pocl_program(source)
+    queue = cl.CommandQueue(program.context)
+    buffers = [cl.Buffer(program.context, cl.mem_flags.COPY_HOST_PTR, hostbuf=array) for array in (a, b, theirs)]
+    cl.Kernel(program, "k")(queue, (1024,), (256,), *buffers)
+    cl.enqueue_copy(queue, theirs, buffers[2])
+    for text, found, wanted in zip(calls, ours, theirs, strict=True):
+        np.testing.assert_array_equal(found, wanted, text)
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        b"typedef int T; kernel void k() {}",
+        b"void __kernel k() {}",
+        b"__attribute__((reqd_work_group_size(1, 1, 1))) __kernel void k() {}",
+        b"; kernel void other() {}\n.kernel k()\ns_endpgm",
+    ],
+)
+def test_source_without_a_file_name_is_told_from_assembly(source):
+    lanestep.load(source, arch="gfx900")["k"].launch(1, 1, [])
+
+
+@pytest.mark.parametrize("arch", ["gfx900", "gfx1201"])
+def test_a_block_copies_through_local_memory(arch):
+    source = b"""kernel void k(global int2* a, global int2* out) {
+        local int2 held[300];
+        prefetch(a, 900);
+        event_t copied = async_work_group_strided_copy(held, a, 300, 3, 0);
+        wait_group_events(1, &copied);
+        copied = async_work_group_copy(out, held + 7, 290, 0);
+        wait_group_events(1, &copied);
+    }"""
+    a, out = np.arange(1800, dtype=np.int32).reshape(-1, 2), np.zeros((290, 2), np.int32)
+    lanestep.load(source, arch=arch)["k"].launch(1, (8, 4, 3), [a, out])
+    assert np.array_equal(out, a[::3][7:297])

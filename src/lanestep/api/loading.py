@@ -23,7 +23,9 @@ _ELF, _FATBIN = b"\x7fELF", b"\x50\xed\x55\xba"
 _NAMED_TARGET = re.compile(
     r'^[^\S\n]*(?:/\*.*?\*/\s*)?(?:\.target\s+|\.amdgcn_target\s+"amdgcn[\w-]*-)(\w+)', re.MULTILINE | re.IGNORECASE
 )
-_OPENCL_KERNEL = re.compile(r"^\s*(__)?kernel\s+(void|__attribute__)\b", re.MULTILINE)
+_OPENCL_KERNEL = re.compile(r"\b(__)?kernel\s+(void|__attribute__)\b|\bvoid\s+(__)?kernel\b")
+# Assembly may quote its OpenCL source in comments.
+_DIRECTIVE = re.compile(r"^[ \t]*\.(target|kernel|amdgcn_target|amdhsa_kernel|text)\b", re.MULTILINE | re.IGNORECASE)
 _COMPILED_LANGUAGES = {".cu": "CUDA", ".ptx": "PTX"}
 
 
@@ -159,7 +161,8 @@ def load_bytes(data: bytes, request: Request, name: str) -> Module:
                 f"{language} cannot be compiled yet; make a cubin with: nvcc -cubin -arch=sm_90 FILE"
             )
         text = decode_text(data, name)
-        is_opencl = suffix == ".cl" or (name.startswith("<") and _OPENCL_KERNEL.search(text))
+        looks_like_opencl = name.startswith("<") and _OPENCL_KERNEL.search(text) and not _DIRECTIVE.search(text)
+        is_opencl = suffix == ".cl" or looks_like_opencl
         return (_compile_opencl if is_opencl else _assemble)(text, request, name)
     except Error as error:
         error.location = error.location or Location(name)

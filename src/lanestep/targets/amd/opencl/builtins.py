@@ -1,16 +1,23 @@
-"""The source of OpenCL's built-in functions. Each is written once, for a scalar type T, and spread over vectors."""
+"""The source of OpenCL's built-in functions, for every type, vector width and address space."""
 
 import re
 from collections.abc import Iterator
+from itertools import product
 
+from lanestep.targets.amd.opencl.formulas import (
+    FLOATS,
+    INTEGER_BITS,
+    INTEGERS,
+    NUMBERS,
+    RULES,
+    SIGNED,
+    TESTS,
+    TWO_RESULTS,
+)
 from lanestep.targets.amd.pi import two_over_pi
 
-_BITS = {"char": 8, "short": 16, "int": 32, "long": 64}
-_SIGNED = tuple(_BITS)
-_INTEGERS = (*_SIGNED, *("u" + name for name in _SIGNED))
-_FLOATS = ("float", "double")
-_NUMBERS = (*_INTEGERS, *_FLOATS)
 _WIDTHS = (2, 3, 4, 8, 16)
+_WRITABLE = ("__global", "__local", "__private")
 _TYPE = "(u?(?:char|short|int|long)|half|float|double)(2|3|4|8|16)?"
 
 _ROUNDINGS = {"e": "rint", "p": "ceil", "n": "floor"}
@@ -38,118 +45,23 @@ _ALWAYS = [
     f"__BUILTIN uint get_work_dim() {{ return {_HIDDEN.format('ushort')}[32]; }}",
     f"__BUILTIN void barrier(uint flags) {{ {_FENCE.format('RELEASE')} __builtin_amdgcn_s_barrier();",
     f"  {_FENCE.format('ACQUIRE')} }}",
+    "__BUILTIN void wait_group_events(int count, event_t* events) { barrier(CLK_LOCAL_MEM_FENCE); }",
+    "__BUILTIN void prefetch(const __global void* p, size_t count) {}",
     *(
         f"__BUILTIN void {prefix}mem_fence(uint flags) {{ {_FENCE.format('ACQ_REL')} }}"
         for prefix in ("", "read_", "write_")
     ),
 ]
 
-# Name: the types T, the signature, the value. U is T's unsigned type, W twice as wide, BITS its width;
-# $f is clang's f for T. A parameter in capitals may stay a scalar beside vectors.
-_Rule = tuple[tuple[str, ...], str, str]
-_RULES: dict[str, list[_Rule]] = {}
-
-
-def _rule(names: str, types: tuple[str, ...], signature: str, value: str) -> None:
-    for name in names.split():
-        _RULES.setdefault(name, []).append((types, signature, value.replace("NAME", name.split("_")[-1])))
-
-
-_LOWEST, _HIGHEST = "((T)-1 < 0 ? (T)((U)1 << (BITS - 1)) : (T)0)", "(T)((T)-1 < 0 ? (U)-1 >> 1 : (U)-1)"
-_rule("min", _NUMBERS, "T: T x, T Y", "Y < x ? Y : x")
-_rule("max", _NUMBERS, "T: T x, T Y", "x < Y ? Y : x")
-_rule("clamp", _INTEGERS, "T: T x, T LOW, T HIGH", "x < LOW ? LOW : x > HIGH ? HIGH : x")
-_rule("clamp", (*_FLOATS, "half"), "T: T x, T LOW, T HIGH", "$fmin($fmax(x, LOW), HIGH)")
-_rule("abs", _INTEGERS, "U: T x", "x < 0 ? -(U)x : x")
-_rule("abs_diff", _INTEGERS, "U: T x, T y", "x < y ? (U)y - (U)x : (U)x - (U)y")
-_rule(
-    "add_sat",
-    _INTEGERS,
-    "T: T x, T y",
-    f"(W)x + y > {_HIGHEST} ? {_HIGHEST} : (W)x + y < {_LOWEST} ? {_LOWEST} : x + y",
-)
-_rule(
-    "sub_sat",
-    _INTEGERS,
-    "T: T x, T y",
-    f"x < y && (W)y + {_LOWEST} > x ? {_LOWEST} : x > y && (W)x - y > {_HIGHEST} ? {_HIGHEST} : x - y",
-)
-_rule("hadd", _INTEGERS, "T: T x, T y", "((W)x + y) >> 1")
-_rule("rhadd", _INTEGERS, "T: T x, T y", "((W)x + y + 1) >> 1")
-_rule("mul_hi", _INTEGERS, "T: T x, T y", "(W)x * y >> BITS")
-_rule("mad_hi", _INTEGERS, "T: T x, T y, T z", "((W)x * y >> BITS) + z")
-_rule("mul24", ("int", "uint"), "T: T x, T y", "(x << 8 >> 8) * (y << 8 >> 8)")
-_rule("mad24", ("int", "uint"), "T: T x, T y, T z", "(x << 8 >> 8) * (y << 8 >> 8) + z")
-_rule("clz", _INTEGERS, "T: T x", "__builtin_clzg((U)x, BITS)")
-_rule("ctz", _INTEGERS, "T: T x", "__builtin_ctzg((U)x, BITS)")
-_rule("popcount", _INTEGERS, "T: T x", "__builtin_popcountg((U)x)")
-_rule("rotate", _INTEGERS, "T: T x, T n", "(U)x << (n & (BITS - 1)) | (U)x >> (-n & (BITS - 1))")
-_rule(
-    "bitselect",
-    _NUMBERS,
-    "T: T x, T y, T z",
-    "__builtin_astype((U)(__builtin_astype(x, U) & ~__builtin_astype(z, U)"
-    " | __builtin_astype(y, U) & __builtin_astype(z, U)), T)",
-)
-
-_rule("fabs floor ceil trunc rint round sqrt native_sqrt half_sqrt", _FLOATS, "T: T x", "$NAME(x)")
-_rule("copysign", _FLOATS, "T: T x, T y", "$NAME(x, y)")
-_rule("fmin fmax", (*_FLOATS, "half"), "T: T x, T Y", "$NAME(x, Y)")
-_rule("fabs floor ceil trunc rint sqrt", ("half",), "T: T x", "__builtin_NAMEf16(x)")
-_rule("fma", (*_FLOATS, "half"), "T: T x, T y, T z", "$fma(x, y, z)")
-_rule("mad", (*_FLOATS, "half"), "T: T x, T y, T z", "x * y + z")
-_rule("ldexp", _FLOATS, "T: T x, int N", "$ldexp(x, N)")
-_rule("rsqrt native_rsqrt half_rsqrt", _FLOATS, "T: T x", "1 / __builtin_sqrt((double)x)")
-_rule("native_recip half_recip", _FLOATS, "T: T x", "1 / x")
-_rule("native_divide half_divide", _FLOATS, "T: T x, T y", "x / y")
-_rule("fdim", _FLOATS, "T: T x, T y", "x <= y ? 0 : x - y")
-_rule("mix", _FLOATS, "T: T x, T y, T A", "x + (y - x) * A")
-_rule("step", _FLOATS, "T: T EDGE, T x", "x < EDGE ? 0 : 1")
-_rule("sign", _FLOATS, "T: T x", "x > 0 ? 1 : x < 0 ? -1 : x == 0 ? x : 0")
-_rule("radians", _FLOATS, "T: T x", "x * (T)(M_PI / 180)")
-_rule("degrees", _FLOATS, "T: T x", "x * (T)(180 / M_PI)")
-_rule(
-    "ilogb",
-    _FLOATS,
-    "int: T x",
-    "x == 0 ? FP_ILOGB0 : !__builtin_isfinite(x) ? INT_MAX : __builtin_amdgcn_frexp_exp((double)x) - 1",
-)
-for _prefix in ("", "native_", "half_"):
-    _rule(" ".join(_prefix + name for name in ("exp", "exp2", "log", "sin", "cos")), _FLOATS, "T: T x", "__NAME(x)")
-    _rule(_prefix + "tan", _FLOATS, "T: T x", "__sin(x) / __cos(x)")
-    _rule(_prefix + "log2", _FLOATS, "T: T x", "__log(x) * M_LOG2E")
-    _rule(_prefix + "log10", _FLOATS, "T: T x", "__log(x) * M_LOG10E")
-    _rule(_prefix + "exp10", ("float",), "T: T x", "__exp(x * M_LN10)")
-    _rule(_prefix + "powr", ("float",), "T: T x, T y", "__exp(y * __log(x))")
-_rule("tanh", _FLOATS, "T: T x", "__tanh(x)")
-_rule("expm1 log1p atan", ("float",), "T: T x", "__NAME(x)")
-_rule("pow atan2", ("float",), "T: T x, T y", "__NAME(x, y)")
-_rule("pown", ("float",), "T: T x, int y", "__pow(x, y)")
-_rule("asin", ("float",), "T: T x", "__atan2(x, __builtin_sqrt(1 - (double)x * x))")
-_rule("acos", ("float",), "T: T x", "__atan2(__builtin_sqrt(1 - (double)x * x), x)")
-_rule("sinh", ("float",), "T: T x", "(__expm1(x) - __expm1(-x)) / 2")
-_rule("cosh", ("float",), "T: T x", "(__exp(x) + __exp(-x)) / 2")
-_rule("cbrt", ("float",), "T: T x", "__builtin_copysign(__exp(__log($fabs(x)) / 3), x)")
-_rule(
-    "hypot",
-    ("float",),
-    "T: T x, T y",
-    "__builtin_isinf(x) || __builtin_isinf(y) ? INFINITY : __builtin_sqrt((double)x * x + (double)y * y)",
-)
-_TESTS = {
-    "isnan": "x != x",
-    "isinf": "__builtin_elementwise_abs(x) == INFINITY",
-    "isfinite": "__builtin_elementwise_abs(x) < INFINITY",
-}
 _ATOMICS = ("add", "sub", "min", "max", "and", "or", "xor")
 
 
 def _bits(type: str) -> int:
-    return {"half": 16, "float": 32, "double": 64}.get(type) or _BITS[type.removeprefix("u")]
+    return {"half": 16, "float": 32, "double": 64}.get(type) or INTEGER_BITS[type.removeprefix("u")]
 
 
 def _integer(bits: int, signed: bool) -> str:
-    name = next((name for name, size in _BITS.items() if size == bits), "__int128")
+    name = next((name for name, size in INTEGER_BITS.items() if size == bits), "__int128")
     return name if signed else "u" + name if bits < 128 else "unsigned " + name
 
 
@@ -184,12 +96,12 @@ def _elementwise(name: str, type: str, signature: str, value: str) -> Iterator[s
 
 
 def _conversion(name: str, target: str, width: str, saturates: bool, rounding: str | None) -> Iterator[str]:
-    if target not in _INTEGERS and rounding not in (None, "e"):
+    if target not in INTEGERS and rounding not in (None, "e"):
         return  # not offered, so that the compiler says so
-    for source in (*_NUMBERS, "half"):
+    for source in (*NUMBERS, "half"):
         value = (
             "x"
-            if source in _INTEGERS or target not in _INTEGERS
+            if source in INTEGERS or target not in INTEGERS
             else f"__builtin_{_ROUNDINGS.get(rounding or '', 'trunc')}((double)x)"
         )
         if saturates:
@@ -198,7 +110,7 @@ def _conversion(name: str, target: str, width: str, saturates: bool, rounding: s
                 if target[0] != "u"
                 else (0, 2 ** _bits(target) - 1)
             )
-            wide = f"(__int128){value}" if source in _INTEGERS else value
+            wide = f"(__int128){value}" if source in INTEGERS else value
             least, most = f"({low + 1}L - 1)", f"{high}UL"
             bounded = f"{wide} <= {least} ? ({target}){least} : {wide} >= {most} ? ({target}){most} : ({target}){value}"
             value = f"x != x ? ({target})0 : {bounded}"
@@ -231,10 +143,10 @@ def _atomic(name: str, operation: str) -> Iterator[str]:
 
 
 def _vector_access(name: str, direction: str, of_halves: bool, width: int) -> Iterator[str]:
-    for type in ("float",) if of_halves else (*_NUMBERS, "half"):
+    for type in ("float",) if of_halves else (*NUMBERS, "half"):
         whole, stored = f"{type}{width}" if width > 1 else type, "half" if of_halves else type
         items = [(f"p[{width} * index + {at}]", f"x.s{at:x}" if width > 1 else "x") for at in range(width)]
-        for space in ("__global", "__local", "__private", *["__constant"] * (direction == "load")):
+        for space in (*_WRITABLE, *["__constant"] * (direction == "load")):
             if direction == "load":
                 value = f"({whole})({', '.join(item for item, _ in items)})"
                 yield _function(whole, name, f"size_t index, const {space} {stored}* p", value)
@@ -247,7 +159,7 @@ def _whole_vector(name: str) -> Iterator[str]:
     """Functions that do not work item by item, or whose truth differs between scalars and vectors."""
     for width in ("", *map(str, _WIDTHS)):
         items = [f".s{at:x}" for at in range(int(width))] if width else [""]
-        for type in _NUMBERS if name == "select" else _SIGNED if name in ("any", "all") else _FLOATS:
+        for type in NUMBERS if name == "select" else SIGNED if name in ("any", "all") else FLOATS:
             whole, dot = type + width, " + ".join(f"x{item} * y{item}" for item in items)
             if name == "select":
                 conditions = (_integer(_bits(type), signed) + width for signed in (True, False))
@@ -258,10 +170,13 @@ def _whole_vector(name: str) -> Iterator[str]:
             elif name in ("any", "all"):
                 signs = (" | " if name == "any" else " & ").join("x" + item for item in items)
                 yield _function("int", name, f"{whole} x", f"({signs}) < 0")
-            elif name in _TESTS:
-                yield _function(
-                    _integer(_bits(type), True) + width if width else "int", name, f"{whole} x", _TESTS[name]
-                )
+            elif name in TESTS:
+                mask, others = _integer(_bits(type), True) + width, f", {whole} y" * (" y" in TESTS[name])
+                yield _function(mask if width else "int", name, f"{whole} x{others}", TESTS[name].replace("$S", mask))
+            elif name == "cross":
+                if width in ("3", "4"):
+                    value = f"({whole})(x.yzx * y.zxy - x.zxy * y.yzx{', 0' * (width == '4')})"
+                    yield _function(whole, name, f"{whole} x, {whole} y", value)
             elif len(items) <= 4:
                 size = f"__builtin_sqrt({dot.replace('x', '(double)x').replace('y', 'x')})"
                 forms = {
@@ -274,8 +189,39 @@ def _whole_vector(name: str) -> Iterator[str]:
                 yield _function(result, name, f"{whole} x{others}", value)
 
 
+def _two_results(name: str) -> Iterator[str]:
+    first, second_type, second = TWO_RESULTS[name]
+    for type in FLOATS:
+        yield from _elementwise(f"__first_{name}", type, "T: T x", first)
+        yield from _elementwise(f"__second_{name}", type, f"{second_type}: T x", second)
+        for width, space in product(("", *_WIDTHS), _WRITABLE):
+            parameters = f"{type}{width} x, {space} {second_type.replace('T', type)}{width}* p"
+            yield _function(f"{type}{width}", name, parameters, f"*p = __second_{name}(x), __first_{name}(x)")
+
+
+def _shuffle(name: str) -> Iterator[str]:
+    for type, width, picks in product(NUMBERS, (2, 4, 8, 16), (2, 4, 8, 16)):
+        sources, item = f"{type}{width} x", f"x[mask.s@ % {width}]"
+        if name == "shuffle2":
+            sources, item = f"{sources}, {type}{width} y", f"(mask.s@ & {width} ? y : x)[mask.s@ % {width}]"
+        items = ", ".join(item.replace("@", f"{at:x}") for at in range(picks))
+        parameters = f"{sources}, {_integer(_bits(type), False)}{picks} mask"
+        yield _function(f"{type}{picks}", name, parameters, f"({type}{picks})({items})")
+
+
+def _group_copy(name: str) -> Iterator[str]:
+    """The block's threads share the copying, so that waiting for it is a barrier."""
+    thread = "get_local_id(0) + get_local_size(0) * (get_local_id(1) + get_local_size(1) * get_local_id(2))"
+    loop = f"for (size_t i = {thread}; i < n; i += get_local_size(0) * get_local_size(1) * get_local_size(2))"
+    stride, far = (", size_t stride", "i * stride") if "strided" in name else ("", "i")
+    ways = [("__local", "__global", f"to[i] = from[{far}]"), ("__global", "__local", f"to[{far}] = from[i]")]
+    for type, width, (to, source, copy) in product(NUMBERS, ("", *_WIDTHS), ways):
+        parameters = f"{to} {type}{width}* to, const {source} {type}{width}* from, size_t n{stride}, event_t event"
+        yield f"__BUILTIN event_t {name}({parameters}) {{ {loop} {copy}; return event; }}"
+
+
 def _definition(name: str) -> Iterator[str]:
-    for types, signature, value in _RULES.get(name, ()):
+    for types, signature, value in RULES.get(name, ()):
         for type in types:
             yield from _elementwise(name, type, signature, value)
     if match := re.fullmatch(f"as_{_TYPE}", name):
@@ -286,7 +232,15 @@ def _definition(name: str) -> Iterator[str]:
         yield from _atomic(name, match[1])
     elif match := re.fullmatch(r"v(load|store)(_half)?(2|3|4|8|16)?", name):
         yield from _vector_access(name, match[1], bool(match[2]), int(match[3] or 1))
-    elif name in ("select", "any", "all", *_TESTS) or re.fullmatch("dot|(fast_)?(length|normalize|distance)", name):
+    elif name in TWO_RESULTS:
+        yield from _two_results(name)
+    elif name in ("async_work_group_copy", "async_work_group_strided_copy"):
+        yield from _group_copy(name)
+    elif name in ("shuffle", "shuffle2"):
+        yield from _shuffle(name)
+    elif name in ("select", "any", "all", "cross", *TESTS) or re.fullmatch(
+        "dot|(fast_)?(length|normalize|distance)", name
+    ):
         yield from _whole_vector(name)
 
 
@@ -298,5 +252,5 @@ def _two_over_pi() -> str:
 def definitions(names: set[str]) -> str:
     """Those of `names` that are built-in functions."""
     lines = [line for name in sorted(names) for line in _definition(name)]
-    needs_maths = any(re.search(r"\b__(exp|log|sin|cos|tan|atan|pow)", line) for line in lines)
+    needs_maths = any(re.search(r"\b__(exp|log|sin|cos|tan|atan|asinh|pow|fmod)", line) for line in lines)
     return "\n".join([*_ALWAYS, *[_two_over_pi(), '#include "maths.h"'] * needs_maths, *lines]) + "\n"

@@ -104,3 +104,20 @@ __HELPER double __pow(double x, double y) {
   double size = __exp(y * __log(__builtin_fabs(x)));
   return x < 0 && x > -HUGE_VAL && !whole ? NAN : odd ? __builtin_copysign(size, x) : size;
 }
+
+// For arguments in the range of float, whose squares cannot overflow.
+__HELPER double __asinh(double x) {
+  double size = __builtin_fabs(x), result = __log1p(size + x * x / (1 + __builtin_sqrt(1 + x * x)));
+  return __builtin_isinf(x) ? x : __builtin_copysign(result, x);
+}
+
+// Long division in binary, in which every subtraction is exact.
+__HELPER double __fmod(double x, double y) {
+  double rest = __builtin_fabs(x), divisor = __builtin_fabs(y);
+  if (!__builtin_isfinite(x) || !(divisor > 0)) return NAN;
+  while (rest >= divisor) {
+    double multiple = __builtin_ldexp(divisor, __builtin_amdgcn_frexp_exp(rest) - __builtin_amdgcn_frexp_exp(divisor));
+    rest -= multiple > rest ? multiple / 2 : multiple;
+  }
+  return __builtin_copysign(rest, x);
+}

@@ -82,6 +82,13 @@ def test_the_tool_derives_forms_for_another_architecture():
     assert all("FFMA" in answer.text for answer in fresh)
 
 
+@pytest.mark.parametrize("in_case", [str.lower, str.upper])
+def test_every_recorded_word_encodes_in_either_letter_case(in_case):
+    target = lanestep.target("sm_90")
+    for raw in (value.to_bytes(16, "little") for value in RECORDED_WORDS):
+        assert target.encode(in_case(target.decode(raw).text(exact=True))) == raw
+
+
 @settings(max_examples=500)
 @given(st.sampled_from(RECORDED_WORDS), st.sets(st.integers(0, 127), max_size=8), st.integers(0, 2**20))
 def test_any_word_that_decodes_survives_its_exact_text(value, flips, index):

@@ -162,7 +162,7 @@ def parse_operand(text: str, scope: Scope = BARE) -> Operand:
             return Operand("F", (text.upper(),))
         if _VENDOR_NAME.fullmatch(text):
             return Operand("N", (), ("=" + "".join(text.split()),))
-    number, suffix = re.fullmatch(r"(.*?)(\.[HB]\d)?", text, re.DOTALL).groups()  # type: ignore[union-attr]
+    number, suffix = re.fullmatch(r"(.*?)(\.[HBhb]\d)?", text, re.DOTALL).groups()  # type: ignore[union-attr]
     return Operand("F", (evaluate_number(_LABEL_QUOTE.sub(r"\1", number), scope.number),), (suffix,) if suffix else ())
 
 

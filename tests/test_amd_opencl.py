@@ -166,8 +166,6 @@ TYPES = {"float": "f4", "double": "f8", "char": "i1", "ushort": "u2", "int": "i4
 
 @pytest.mark.parametrize("name", TYPES)
 def test_exact_built_in_functions_match_pocl(pocl, name):
-    import pyopencl as cl
-
     dtype = np.dtype(TYPES[name])
     if dtype.kind == "f":
         calls, (a, b) = FLOAT_CALLS, (wide_range(dtype, seed) for seed in (4, 5))
@@ -181,13 +179,9 @@ def test_exact_built_in_functions_match_pocl(pocl, name):
         int i = get_global_id(0); int4 power;
         {name}4 x = a[i], y = b[i], other, small = ({name}4)(i % 7, i % 11 - 5, i % 5, i % 13 - 6); {body} }}"""
     source = source.replace("as_U4", f"as_u{name.removeprefix('u')}4")
-    ours, theirs = np.zeros((2, len(calls), 4096), dtype)
+    ours = np.zeros((len(calls), 4096), dtype)
+    theirs = amd_oracle.run_on_pocl(source, "k", (4,), (256,), [a, b, ours])
     lanestep.load(source.encode(), arch="gfx1100")["k"].launch(4, 256, [a, b, ours])
-    program = amd_oracle.pocl_program(source)
-    queue = cl.CommandQueue(program.context)
-    buffers = [cl.Buffer(program.context, cl.mem_flags.COPY_HOST_PTR, hostbuf=array) for array in (a, b, theirs)]
-    cl.Kernel(program, "k")(queue, (1024,), (256,), *buffers)
-    cl.enqueue_copy(queue, theirs, buffers[2])
     for text, found, wanted in zip(calls, ours, theirs, strict=True):
         np.testing.assert_array_equal(found, wanted, text)
 

@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -79,19 +80,28 @@ def pocl_program(text: str) -> Any:
     return pyopencl.Program(pyopencl.Context([pocl_device()]), text).build(["-w"])
 
 
+def run_on_pocl(
+    text: str, name: str, grid: Sequence[int], block: Sequence[int], arrays: Sequence[Array], *others: Any
+) -> Array:
+    """What the last array holds afterwards. The arrays are the kernel's first arguments, and are left as they are."""
+    import pyopencl as cl
+
+    program, out = pocl_program(text), np.empty_like(arrays[-1])
+    queue = cl.CommandQueue(program.context)
+    buffers = [cl.Buffer(program.context, cl.mem_flags.COPY_HOST_PTR, hostbuf=array) for array in arrays]
+    threads = tuple(blocks * size for blocks, size in zip(grid, block, strict=True))
+    cl.Kernel(program, name)(queue, threads, block, *buffers, *others)
+    cl.enqueue_copy(queue, out, buffers[-1])
+    return out
+
+
 @cache
 def expected(name: str) -> Array:
     import pyopencl as cl
 
     case = CASES[name]
-    program, out = pocl_program((DATA / case.file).read_text()), case.out.copy()
-    queue = cl.CommandQueue(program.context)
-    buffers = [cl.Buffer(program.context, cl.mem_flags.COPY_HOST_PTR, hostbuf=array) for array in (case.a, case.b, out)]
-    threads = tuple(blocks * size for blocks, size in zip(case.grid, case.block, strict=True))
-    local = [cl.LocalMemory(case.local_bytes)] if case.local_bytes else []
-    cl.Kernel(program, name)(queue, threads, case.block, *buffers, np.int32(case.n), *local)
-    cl.enqueue_copy(queue, out, buffers[2])
-    return out
+    text, local = (DATA / case.file).read_text(), [cl.LocalMemory(case.local_bytes)] if case.local_bytes else []
+    return run_on_pocl(text, name, case.grid, case.block, (case.a, case.b, case.out), np.int32(case.n), *local)
 
 
 @cache

@@ -11,7 +11,7 @@ import numpy as np
 from lanestep.api.loading import target
 from lanestep.core.errors import Error, ToolError
 from lanestep.engine.jit import cache_folder
-from lanestep.targets.amd.opencl_device import devices
+from lanestep.targets.amd.opencl_device import devices, processor_of
 from lanestep.targets.amd.processors import PROCESSORS
 from lanestep.targets.nvidia.driver import device
 from lanestep.targets.nvidia.target import ARCHITECTURES
@@ -57,7 +57,7 @@ def _amd() -> str:
 
 
 def _amd_gpu() -> str:
-    names = [found.name for found in devices() if found.name.partition(":")[0] in PROCESSORS]
+    names = [found.name for found in devices() if processor_of(found) in PROCESSORS]
     if not names:
         raise ToolError("OpenCL shows no AMD GPU of these targets")
     return ", ".join(names)

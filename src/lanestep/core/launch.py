@@ -27,6 +27,10 @@ class Launch:
     offset: Dimensions = (0, 0, 0)
 
     @property
+    def threads_by_axis(self) -> list[int]:
+        return [blocks * size for blocks, size in zip(self.grid, self.block, strict=True)]
+
+    @property
     def block_threads(self) -> int:
         return math.prod(self.block)
 

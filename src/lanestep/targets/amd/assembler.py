@@ -75,7 +75,6 @@ class KernelWriter:
         self.required_threads: list[int] = []
         self.fills_waits = False
         self.loads: list[str] = []
-        self.used: set[tuple[str, int]] = set()
         self.hidden_offset = aligned(max((found.offset + found.size for found in source.parameters), default=0), 8)
         self.taken |= _spelled(line.text.lower() for line in source.body)
 
@@ -202,11 +201,11 @@ class KernelWriter:
             parts.append(f"{mnemonic.lower()} {operands}")
         return " :: ".join(parts)
 
-    def prologue(self) -> list[str]:
+    def prologue(self, used: set[tuple[str, int]]) -> list[str]:
         """Give every processor the same registers at the start."""
         processor, lines = self.processor, []
         if processor.packs_thread_indices:
-            lines += [f"v_bfe_u32 v{axis}, v0, {10 * axis}, 10" for axis in (2, 1, 0) if ("v", axis) in self.used]
+            lines += [f"v_bfe_u32 v{axis}, v0, {10 * axis}, 10" for axis in (2, 1, 0) if ("v", axis) in used]
         if processor.has_block_indices_in_ttmp:
             lines += ["s_mov_b32 s2, ttmp9", "s_and_b32 s3, ttmp7, 0xffff", "s_lshr_b32 s4, ttmp7, 16"]
         loads = [line for line in self.loads if line.startswith("s_load")]
@@ -266,14 +265,13 @@ class KernelWriter:
                     body.append((self.instruction(line), line))
         if not body:
             raise source.line.error(f"the kernel {source.name} has no instructions; it needs at least an s_endpgm")
-        self.used = _spelled(text for text, _ in body)
         head = [
             ".text",
             f".globl {source.name}",
             ".p2align 8",
             f".type {source.name},@function",
             f"{source.name}:",
-            *self.prologue(),
+            *self.prologue(_spelled(text for text, _ in body)),
         ]
         tail = [
             f".size {source.name}, .-{source.name}",

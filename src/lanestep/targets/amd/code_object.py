@@ -12,6 +12,7 @@ from lanestep.core.arguments import Parameter
 from lanestep.core.elf import damage_reported
 from lanestep.core.errors import DecodeError, UnsupportedError
 from lanestep.core.types import TYPES
+from lanestep.source.declarations import aligned
 
 MACHINE_AMDGPU = 224
 BUNDLE_MAGIC = b"__CLANG_OFFLOAD_BUNDLE__"
@@ -129,12 +130,12 @@ def _metadata(note: bytes) -> dict[str, Any]:
     position = 0
     while position < len(note):
         name_size, size, kind = struct.unpack_from("<III", note, position)
-        start = position + 12 + -(-name_size // 4) * 4
+        start = position + 12 + aligned(name_size, 4)
         if kind == _METADATA_NOTE:
             metadata = dict(msgpack.unpackb(note[start : start + size]))
             json.dumps(metadata)  # a listing must be able to show it
             return metadata
-        position = start + -(-size // 4) * 4
+        position = start + aligned(size, 4)
     return {}
 
 

@@ -124,7 +124,7 @@ def _argument_segment(kernel: KernelInfo, launch: Launch, given: bytes, shared: 
 
 
 def _dispatch_packet(launch: Launch, stack: int, shared: int) -> Array:
-    threads = [blocks * size for blocks, size in zip(launch.grid, launch.block, strict=True)]
+    threads = launch.threads_by_axis
     if max(threads) >= 2**32:
         raise LaunchError("a grid may have fewer than 2^32 threads along each axis")
     packet = struct.pack(

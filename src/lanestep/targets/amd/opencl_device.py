@@ -28,12 +28,17 @@ def devices() -> list[Any]:
     return found
 
 
-def find_device(processor: str) -> Any:
+def processor_of(device: Any) -> str:
     """AMD's OpenCL names a device by its processor, as in gfx90a:sramecc+:xnack-."""
-    for device in devices():
-        if device.name.partition(":")[0] == processor:
+    return str(device.name.partition(":")[0])
+
+
+def find_device(processor: str) -> Any:
+    present = devices()
+    for device in present:
+        if processor_of(device) == processor:
             return device
-    names = ", ".join(found.name for found in devices()) or "no device"
+    names = ", ".join(device.name for device in present) or "no device"
     raise LaunchError(f"there is no usable {processor} GPU; OpenCL shows {names}")
 
 
@@ -70,7 +75,7 @@ class DeviceProgram:
             for position, found in enumerate(parameters):
                 plain = None if found.pointer else bytes(arguments.block[found.offset : found.offset + found.size])
                 kernel.set_arg(position, values.get(found.offset, plain))
-            threads = [blocks * size for blocks, size in zip(launch.grid, launch.block, strict=True)]
+            threads = launch.threads_by_axis
             started, rank = time.perf_counter(), launch.rank
             cl.enqueue_nd_range_kernel(self.queue, kernel, threads[:rank], launch.block[:rank], launch.offset[:rank])
         with _reported(KernelFault):

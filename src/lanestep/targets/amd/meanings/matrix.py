@@ -6,10 +6,10 @@ documented, so this sums in double precision and marks floats as inexact.
 
 from collections.abc import Sequence
 
-from lanestep.lanes.functions import LANE, clamp, fold, halves, join, pick, table
+from lanestep.lanes.functions import LANE, clamp, fold, join, pick, table
 from lanestep.lanes.values import F64, I32, I64, Value
 from lanestep.targets.amd.instruction import Operand
-from lanestep.targets.amd.meanings.operation import Operation, from_bits, meaning, to_bits, width_of
+from lanestep.targets.amd.meanings.operation import Operation, from_bits, meaning, to_bits, width_of, words_of
 
 
 def _items(op: Operation, operand: Operand, name: str) -> list[Value]:
@@ -53,4 +53,4 @@ def multiply_matrices(op: Operation, unit: str, total_type: str, side: str, dept
     sums = fold(int(depth), [start.to(wide) for start in starts], add)
     sums = [clamp(total, I32.lowest, I32.highest) for total in sums] if wide == I64 and op.has("clamp") else sums
     bits = [to_bits(total, total_type) for total in sums]
-    op.put_words(result, [word for item in bits for word in (halves(item) if total_type == "f64" else [item])])
+    op.put_words(result, [word for item in bits for word in words_of(item)])

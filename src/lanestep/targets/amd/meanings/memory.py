@@ -5,13 +5,13 @@ import re
 from collections.abc import Callable, Sequence
 
 from lanestep.engine.memory import LOCAL_WINDOW, SHARED_WINDOW
-from lanestep.lanes.functions import LANE, fold, halves, join, pick, table
+from lanestep.lanes.functions import LANE, fold, join, pick, table
 from lanestep.lanes.trace import Address, Space
 from lanestep.lanes.values import I32, I64, TRUE, U32, U64, Type, Value, const, select
 from lanestep.targets.amd.instruction import Operand
 from lanestep.targets.amd.meanings.formulas import formula_for, packed
 from lanestep.targets.amd.meanings.lane_patterns import is_on
-from lanestep.targets.amd.meanings.operation import ZERO, Operation, from_bits, lane_type, meaning, to_bits
+from lanestep.targets.amd.meanings.operation import ZERO, Operation, from_bits, lane_type, meaning, to_bits, words_of
 
 _CACHE_POLICY = ("glc", "slc", "dlc", "scc", "sc0", "sc1", "nt", "nv", "th", "scope")
 _OLD_SIZES = {
@@ -53,6 +53,10 @@ def _offset(op: Operation, name: str = "offset", scale: int = 1) -> Value:
     return op.trace.immediate(op.number(name) * scale)
 
 
+def _sign_extended(word: Value) -> Value:
+    return word.view(I32).to(I64).view(U64)
+
+
 def _window(space: Space, low: Value) -> Address:
     return Address(
         space, low, const((SHARED_WINDOW if space == Space.SHARED else LOCAL_WINDOW) >> 32, U32), alignment=1
@@ -82,7 +86,7 @@ def _address(op: Operation, space: str, lanes: Operand, size: int) -> tuple[Addr
     if space == "scratch":
         return _window(Space.LOCAL, op.bits(lanes) + (op.bits(scalar) + _offset(op))), TRUE
     low, high = [*op.words(lanes), ZERO][:2]
-    base = _offset(op).view(I32).to(I64).view(U64) + (op.bits(scalar, "b64") if scalar.registers else 0)
+    base = _sign_extended(_offset(op)) + (op.bits(scalar, "b64") if scalar.registers else 0)
     return Address(Space.GLOBAL if space == "global" else Space.GENERIC, low, high, base, alignment=1), TRUE
 
 
@@ -100,10 +104,10 @@ def scalar_load(op: Operation, through_buffer: str | None, size: str) -> None:
     op.has(*_CACHE_POLICY)
     result, (low, high, *_), step = op.take(), op.words(op.take()), op.take()
     if step.registers:
-        offset = op.bits(step).to(U64) + _offset(op).view(I32).to(I64).view(U64)
+        offset = op.bits(step).to(U64)
     else:
-        offset = op.trace.immediate(0 if step.text == "null" else int(step.text, 0)).view(I32).to(I64).view(U64)
-        offset += _offset(op).view(I32).to(I64).view(U64)
+        offset = _sign_extended(op.trace.immediate(0 if step.text == "null" else int(step.text, 0)))
+    offset += _sign_extended(_offset(op))
     _load(
         op,
         result,
@@ -159,7 +163,7 @@ def _atomic(
     operands = [join(*words[at : at + 2]) for at in range(0, len(words), 2)] if bits == 64 else words
     old = op.trace.atomic(address._replace(alignment=0), update, *operands, where=where)
     if result:
-        op.put_words(result, halves(old) if bits == 64 else [old])
+        op.put_words(result, words_of(old))
 
 
 @meaning(rf"{_SPACE}_atomic_(\w+)")

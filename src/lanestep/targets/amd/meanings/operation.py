@@ -71,6 +71,10 @@ def to_bits(value: Value, name: str) -> Value:
     return floats.bits_of(value).field(0, width_of(name)) if width_of(name) < 32 else floats.bits_of(value)
 
 
+def words_of(value: Value) -> Sequence[Value]:
+    return halves(value) if value.type.bits == 64 else [value]
+
+
 class Context(NamedTuple):
     varies_mode: bool = False  # whether single precision may flush subnormals, so that MODE must be read
     indexed: frozenset[str] = frozenset()  # after s_set_gpr_idx_on: which of SRC0, SRC1, SRC2 and DST add M0
@@ -252,4 +256,4 @@ class Operation:
             high = operand.half == "h" or any(self.selects_half[self.source_count :])
             if high or self.processor.keeps_high_halves or _KEEPS_HALF.fullmatch(self.mnemonic):
                 bits = self.merged(operand, bits, 16 * high, 16)
-        self.put_words(operand, halves(bits) if bits.type.bits == 64 else [bits])
+        self.put_words(operand, words_of(bits))

@@ -20,7 +20,15 @@ from lanestep.targets.amd.meanings.formulas import (
     packed,
 )
 from lanestep.targets.amd.meanings.lane_patterns import is_on
-from lanestep.targets.amd.meanings.operation import Operation, from_bits, lane_type, meaning, to_bits, width_of
+from lanestep.targets.amd.meanings.operation import (
+    Operation,
+    from_bits,
+    lane_type,
+    meaning,
+    to_bits,
+    width_of,
+    words_of,
+)
 from lanestep.targets.amd.processors import EXEC
 
 _RELATIONS: dict[str, Callable[[Value, Value], Value]] = {
@@ -216,12 +224,8 @@ def scale_for_division(op: Operation, name: str) -> None:
     for applies, case_value, case_scaled in reversed(cases):
         value, scaled = select(applies, case_value, value), select(applies, case_scaled, scaled)
     zero = (numerator == 0) | (denominator == 0)
-    op.put_words(result, _words(select(zero, math.nan, value)))
+    op.put_words(result, words_of(select(zero, math.nan, value)))
     op.put_lanes(_first_of(flag), scaled & ~zero)
-
-
-def _words(value: Value) -> Sequence[Value]:
-    return halves(value) if value.type.bits == 64 else [value]
 
 
 @meaning("v_div_fmas_(f32|f64)")

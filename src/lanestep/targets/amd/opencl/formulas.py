@@ -54,10 +54,10 @@ _rule(
     " | __builtin_astype(y, U) & __builtin_astype(z, U)), T)",
 )
 
-_rule("fabs floor ceil trunc rint round sqrt native_sqrt half_sqrt", FLOATS, "T: T x", "$NAME(x)")
+_rule("fabs floor ceil trunc rint sqrt", (*FLOATS, "half"), "T: T x", "$NAME(x)")
+_rule("round native_sqrt half_sqrt", FLOATS, "T: T x", "$NAME(x)")
 _rule("copysign", FLOATS, "T: T x, T y", "$NAME(x, y)")
 _rule("fmin fmax", (*FLOATS, "half"), "T: T x, T Y", "$NAME(x, Y)")
-_rule("fabs floor ceil trunc rint sqrt", ("half",), "T: T x", "__builtin_NAMEf16(x)")
 _rule("fma", (*FLOATS, "half"), "T: T x, T y, T z", "$fma(x, y, z)")
 _rule("mad", (*FLOATS, "half"), "T: T x, T y, T z", "x * y + z")
 _rule("ldexp", FLOATS, "T: T x, int N", "$ldexp(x, N)")

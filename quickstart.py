@@ -29,6 +29,7 @@ TASKS = {
     ],
     "bench": [
         [PYTHON, "-m", "benchmarks.binaries"],
+        [PYTHON, "-m", "benchmarks.debugger"],
         [PYTHON, "-m", "benchmarks.emulator"],
         [PYTHON, "-m", "benchmarks.first_result"],
         [PYTHON, "-m", "benchmarks.scheduling"],

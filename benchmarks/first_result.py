@@ -35,6 +35,13 @@ def main() -> None:
         cold, warm, peer = map(statistics.median, zip(*rounds, strict=True))
         print(f"{path.stem:16}{cold:8.2f} s ({cold / peer:4.1f}x){warm:8.2f} s ({warm / peer:4.1f}x)")
         met &= cold <= COLD_TARGET and warm <= WARM_TARGET
+    with tempfile.TemporaryDirectory() as cache:
+        for text in ("IADD3", "LEA.HI.SX32 R0, R1, R2, 0x1d", "v_add_f32", "v_add_f32 v0, v1, v2"):
+            explain = ("-m", "lanestep", "explain", text)
+            rounds = [(seconds(cache, *explain), seconds(cache, "-c", "import numpy"), 0) for _ in range(2 * ROUNDS)]
+            own, peer, _ = map(statistics.median, zip(*rounds, strict=True))
+            print(f"explain {text:32}{own:6.2f} s ({own / peer:4.1f}x)")
+            met &= own <= WARM_TARGET
     print(f"the targets of {COLD_TARGET:g} s and {WARM_TARGET:g} s are {'met' if met else 'MISSED'}")
 
 

@@ -1,7 +1,9 @@
 """What the documentation shows must work."""
 
 import re
+import shlex
 
+from lanestep.debugger import console
 from lanestep.source import outline
 from lanestep.targets.nvidia import machine
 from lanestep.targets.nvidia.assembler import data
@@ -16,9 +18,9 @@ def blocks(page, language):
 def test_the_readmes_kernel_and_commands(tmp_path):
     (tmp_path / "squares.sass").write_text(blocks("README.md", "")[0])
     commands = re.findall(r"^lanestep ([^#\n]*)", blocks("README.md", "sh")[1], re.MULTILINE)
-    assert len(commands) == 6
+    assert len(commands) == 8
     for command in commands:
-        assert cli(*command.replace("'", "").split(), cwd=tmp_path).returncode == 0, command
+        assert cli(*shlex.split(command), cwd=tmp_path).returncode == 0, command
 
 
 def test_the_librarys_example():
@@ -32,6 +34,13 @@ def test_the_editing_example(tmp_path, monkeypatch):
     monkeypatch.chdir(saved(tmp_path, compile_cuda(cuda), "kernels.cubin").parent)
     exec(blocks("docs/binaries.md", "python")[0], names := {})
     assert not names["changes"].same_code
+
+
+def test_the_debuggers_example_and_commands():
+    exec(blocks("docs/debugger.md", "python")[0], names := {})
+    assert names["cause"].text.startswith("FADD")
+    page = (ROOT / "docs" / "debugger.md").read_text()
+    assert [name for name in console.COMMANDS if not re.search(rf"`{name}\b", page)] == []
 
 
 def test_every_directive_and_constant_is_in_the_syntax_page():

@@ -1,9 +1,9 @@
 """Write, assemble and run real GPU machine code, with or without the GPU. docs/library.md is the manual."""
 
-from lanestep.analysis.diff import diff
-from lanestep.analysis.performance import analyze
-from lanestep.api.loading import assemble, load, modules, target
-from lanestep.api.patching import patch
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from lanestep.api.features import debug, explain
 from lanestep.core.arguments import Local
 from lanestep.core.errors import (
     DecodeError,
@@ -20,9 +20,29 @@ from lanestep.core.launch import LaunchResult
 from lanestep.core.module import Finding, Kernel, Module
 from lanestep.core.target import Target
 
+if TYPE_CHECKING:
+    from lanestep.analysis.diff import diff
+    from lanestep.analysis.performance import analyze
+    from lanestep.api.loading import assemble, load, modules, target
+    from lanestep.api.patching import patch
+
+# These are imported when they are first used, so that a command does not wait for the others' code.
+_HOMES = {"diff": "analysis.diff", "analyze": "analysis.performance", "patch": "api.patching"}
+_HOMES |= dict.fromkeys(("assemble", "load", "modules", "target"), "api.loading")
+
 __version__ = "0.1.0"
 __all__ = [
     "DecodeError", "Error", "Finding", "HazardError", "Instruction", "Kernel", "KernelFault", "LaunchError",
     "LaunchResult", "Local", "Module", "ParseError", "Target", "ToolError", "UnsupportedError",
-    "analyze", "assemble", "diff", "load", "modules", "patch", "target",
+    "analyze", "assemble", "debug", "diff", "explain", "load", "modules", "patch", "target",
 ]  # fmt: skip
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'lanestep' has no attribute {name!r}")
+    return globals().setdefault(name, getattr(importlib.import_module(f"lanestep.{_HOMES[name]}"), name))
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

@@ -8,8 +8,9 @@ from dataclasses import dataclass, replace
 from types import ModuleType
 
 from lanestep.api import containers
+from lanestep.api.architectures import known_architecture
 from lanestep.api.containers import Content, Selection
-from lanestep.core.errors import Error, Location, ParseError, UnsupportedError, quoted
+from lanestep.core.errors import Error, Location, ParseError, UnsupportedError
 from lanestep.core.files import Buffer, decode_text, map_file
 from lanestep.core.module import Module
 from lanestep.core.names import matching
@@ -20,7 +21,7 @@ from lanestep.targets.amd.processors import PROCESSORS
 from lanestep.targets.nvidia import pastes
 from lanestep.targets.nvidia.assembler import Assembly, assemble_kernels
 from lanestep.targets.nvidia.cubin.reader import base_architecture
-from lanestep.targets.nvidia.generations import GENERATIONS, SUPPORTED, base_of
+from lanestep.targets.nvidia.generations import GENERATIONS, base_of
 from lanestep.targets.nvidia.module import SassModule
 from lanestep.targets.nvidia.target import SassTarget, sass_target
 
@@ -48,15 +49,7 @@ class Request:
 
     @property
     def selection(self) -> Selection:
-        return Selection(self.arch and _known(self.arch), self.kernel, self.index, self.everywhere)
-
-
-def _known(arch: str) -> str:
-    name = str(arch).strip().lower()
-    if name not in (*GENERATIONS, *PROCESSORS):
-        supported = ", ".join((SUPPORTED, *PROCESSORS))
-        raise UnsupportedError(f"the architecture {quoted(name)} is not supported; these are: {supported}", near=name)
-    return name
+        return Selection(self.arch and known_architecture(self.arch), self.kernel, self.index, self.everywhere)
 
 
 def _sass_target(name: str, wave_size: int | None) -> SassTarget:
@@ -74,7 +67,7 @@ def _amd() -> ModuleType:
 
 def target(arch: str, *, wave_size: int | None = None) -> Target:
     """The instruction set with this name, such as "sm_90" or "gfx1100"."""
-    name = _known(arch)
+    name = known_architecture(arch)
     if name in GENERATIONS:
         return _sass_target(name, wave_size)
     from lanestep.targets.amd.target import AmdTarget
@@ -85,14 +78,14 @@ def target(arch: str, *, wave_size: int | None = None) -> Target:
 def _chosen_architecture(text: str, request: Request, file: str) -> str | None:
     match = _NAMED_TARGET.search(text)
     if match is None:
-        return request.arch and _known(request.arch)
+        return request.arch and known_architecture(request.arch)
     start = match.start(1)
     where = Location(file, text.count("\n", 0, start) + 1, start - text.rfind("\n", 0, start))
     try:
-        named = _known(match[1])
+        named = known_architecture(match[1])
     except Error as error:
         raise UnsupportedError(error.message, where) from None
-    chosen = _known(request.arch or named)
+    chosen = known_architecture(request.arch or named)
     # Hand-written code often suits several of one vendor's processors, and the assembler says where it does not.
     if (chosen in PROCESSORS) != (named in PROCESSORS):
         raise ParseError(f"this file is for {named}, and {chosen} was asked for", where)
@@ -112,7 +105,7 @@ def _pasted(text: str, arch: str | None, file: str) -> Module:
 
 def _assemble(text: str, request: Request, file: str) -> Module | Assembly:
     text = pastes.without_fences((re.sub(r"\r+\n?", "\n", text) if "\r" in text else text).replace("\ufeff", ""))
-    asked = request.arch and _known(request.arch)
+    asked = request.arch and known_architecture(request.arch)
     if asked not in PROCESSORS and "amdgcn" not in text[:4096] and pastes.is_paste(text, asked is not None):
         return _pasted(text, asked, file)
     name = _chosen_architecture(text, request, file)
@@ -146,15 +139,15 @@ def assemble(text: str, *, arch: str | None = None, wave_size: int | None = None
 
 
 def _read_cubin(data: bytes, request: Request) -> Module:
-    found = _known(base_architecture(data))
-    if request.arch is not None and base_of(_known(request.arch)) != found:
+    found = known_architecture(base_architecture(data))
+    if request.arch is not None and base_of(known_architecture(request.arch)) != found:
         raise UnsupportedError(f"this cubin is for {found}, not {request.arch}")
     _sass_target(found, request.wave_size)
     return SassModule(data)
 
 
 def _read_code_object(data: bytes, request: Request) -> Module:
-    name = request.arch and _known(request.arch)
+    name = request.arch and known_architecture(request.arch)
     if name in GENERATIONS:
         raise UnsupportedError(f"this is an AMD code object, and {name} was asked for")
     module: Module = _amd().read_binary(data, name, request.wave_size)
@@ -163,7 +156,7 @@ def _read_code_object(data: bytes, request: Request) -> Module:
 
 def _from_bundle(data: bytes, request: Request) -> Module:
     entries = list(bundle_entries(data))
-    fitting = [code for name, code in entries if request.arch is None or name == _known(request.arch)]
+    fitting = [code for name, code in entries if request.arch is None or name == known_architecture(request.arch)]
     if len(fitting) != 1:
         names = ", ".join(name for name, _ in entries) or "no AMD code"
         raise UnsupportedError(f"this bundle holds {names}; pick one with --arch")
@@ -171,9 +164,11 @@ def _from_bundle(data: bytes, request: Request) -> Module:
 
 
 def _compile_opencl(text: str, request: Request, file: str) -> Module:
-    if request.arch is None or _known(request.arch) not in PROCESSORS:
+    if request.arch is None or known_architecture(request.arch) not in PROCESSORS:
         raise UnsupportedError("OpenCL C needs an AMD target; name one, as in --arch gfx1100")
-    module: Module = _amd().compile_opencl(text, _known(request.arch), request.wave_size, file, request.options)
+    module: Module = _amd().compile_opencl(
+        text, known_architecture(request.arch), request.wave_size, file, request.options
+    )
     return module
 
 
@@ -259,7 +254,7 @@ def modules(
     """
     (data, name), request = read_input(source), Request(arch, kernel=kernel, everywhere=everywhere)
     if data[: len(BUNDLE_MAGIC)] == BUNDLE_MAGIC:
-        wanted = [_known(arch)] if arch else PROCESSORS
+        wanted = [known_architecture(arch)] if arch else PROCESSORS
         found = (load_bytes(code, request, name) for target, code in bundle_entries(bytes(data)) if target in wanted)
     else:
         found = (module for _, module in load_each(data, name, request))

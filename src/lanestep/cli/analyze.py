@@ -10,7 +10,8 @@ from lanestep.analysis.performance import Analysis, Estimate, Row
 from lanestep.analysis.performance import analyze as analyze_kernel
 from lanestep.api.running import choose_kernel, default_shape
 from lanestep.cli import options
-from lanestep.cli.common import Source, open_module, place_json, say_remarks, show, show_json
+from lanestep.cli.common import place_json, say_remarks, show, show_json
+from lanestep.cli.inputs import Source, open_module
 from lanestep.core.errors import LaunchError, plural
 
 _BAR, _LINKS = 24, 8

@@ -11,7 +11,8 @@ from lanestep.api.contest import FEWEST_ROUNDS, Side, contest
 from lanestep.api.examples import PREFIX
 from lanestep.api.running import Run, choose_kernel
 from lanestep.cli import options
-from lanestep.cli.common import FAILED, Source, open_module, say, show, show_json
+from lanestep.cli.common import FAILED, say, show, show_json
+from lanestep.cli.inputs import Source, open_module
 from lanestep.core.errors import KernelFault
 from lanestep.targets.nvidia import driver
 from lanestep.targets.nvidia.timing import measuring

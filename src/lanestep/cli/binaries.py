@@ -9,16 +9,8 @@ import click
 from lanestep.api import loading, patching
 from lanestep.api.loading import Request
 from lanestep.cli import options
-from lanestep.cli.common import (
-    Source,
-    open_input,
-    request_of,
-    say,
-    say_remarks,
-    show,
-    show_json,
-    write_output,
-)
+from lanestep.cli.common import say, say_remarks, show, show_json, write_output
+from lanestep.cli.inputs import Source, open_input, request_of
 from lanestep.core.errors import UnsupportedError, plural
 from lanestep.core.names import demangled
 

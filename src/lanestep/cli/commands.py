@@ -1,91 +1,47 @@
 """The commands."""
 
+import importlib
 import sys
-from typing import Unpack
 
 import click
 
 from lanestep import __version__
 from lanestep.api.examples import PREFIX, example_path, examples
-from lanestep.cli import binaries, options
-from lanestep.cli.analyze import analyze
-from lanestep.cli.bench import bench
-from lanestep.cli.common import (
-    FAILED,
-    Source,
-    open_module,
-    place_json,
-    say,
-    say_notes,
-    say_remarks,
-    show,
-    show_json,
-    write_output,
-)
-from lanestep.cli.diff import diff
-from lanestep.cli.run import run
-from lanestep.core.errors import plural
+from lanestep.cli import options
+from lanestep.cli.common import FAILED, show, show_json
 from lanestep.core.files import decode_text, read_file
-from lanestep.core.module import Finding
+
+_ELSEWHERE = {name: name for name in ("analyze", "bench", "debug", "diff", "explain", "run")} | {
+    "asm": "assembling.asm",
+    "check": "assembling.check",
+    "dis": "binaries.dis",
+    "list": "binaries.list_contents",
+    "patch": "binaries.patch",
+    "reference": "explain.reference",
+}
 
 
-@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+class _Commands(click.Group):
+    """A command with a module of its own is imported when it is asked for, which keeps the others quick to start."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return sorted([*self.commands, *_ELSEWHERE])
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in _ELSEWHERE:
+            return super().get_command(ctx, cmd_name)
+        module, _, name = _ELSEWHERE[cmd_name].partition(".")
+        command: click.Command = getattr(importlib.import_module(f"lanestep.cli.{module}"), name or module)
+        return command
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
 @click.version_option(__version__, "--version", message="lanestep %(version)s")
 def app() -> None:
     """Write, assemble and run GPU machine code, with or without the GPU. Try: lanestep run example:vector_add
 
     A FILE is assembly, a listing, a binary or OpenCL C; - for standard input; or example:NAME.
     """
-
-
-for command in (run, binaries.dis, binaries.list_contents, binaries.patch, diff, analyze, bench):
-    app.add_command(command)
-
-
-def _count_errors(findings: list[Finding]) -> int:
-    return sum(finding.severity == "error" for finding in findings)
-
-
-@app.command()
-@options.source
-@options.output
-@options.check("Write nothing if the code has a hazard.")
-def asm(output: str, check: bool, **source: Unpack[Source]) -> None:
-    """Assemble source into a cubin or an AMD code object, or take one out of a library."""
-    module = open_module(source)
-    (say_notes if check else say_remarks)(module)
-    findings = module._check_written() if check else []
-    for finding in findings:
-        say(str(finding))
-    if _count_errors(findings):
-        sys.exit(FAILED)
-    write_output(output, module.binary(), [source["file"]])
-
-
-@app.command()
-@options.source
-@options.as_json
-def check(as_json: bool, **source: Unpack[Source]) -> None:
-    """Find what would go wrong on the chip: missing waits, short stalls, misaligned registers, a missing EXIT."""
-    module, kernel = open_module(source), source["kernel"]
-    say_notes(module)
-    names = module.kernels if kernel is None else module._matching(kernel, list(module.kernels))
-    findings = [finding for name in names for finding in module.kernels[name]._findings]
-    errors = _count_errors(findings)
-    if as_json:
-        keys = ("severity", "kernel", "address", "message")
-        show_json(
-            {
-                "findings": [
-                    {key: getattr(found, key) for key in keys} | place_json(found.location) for found in findings
-                ]
-            }
-        )
-    else:
-        for finding in findings:
-            say(str(finding))
-        show(f"{plural(errors, 'error')}, {plural(len(findings) - errors, 'warning')}")
-    sys.exit(FAILED if errors else 0)
 
 
 @app.command()

@@ -4,13 +4,10 @@ import json
 import os
 import re
 import sys
-from collections.abc import Sequence
-from typing import Any, TypedDict
+from typing import Any
 
-from lanestep.api.examples import PREFIX, example_path
-from lanestep.api.loading import Request, load_bytes, read_input
 from lanestep.core.errors import Location, ToolError
-from lanestep.core.files import Buffer, read_stream, write_atomically
+from lanestep.core.files import write_atomically
 from lanestep.core.module import Module
 
 FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
@@ -41,30 +38,6 @@ def show_json(report: Any) -> None:
 
 def place_json(location: Location | None) -> dict[str, Any]:
     return {key: getattr(location, key, None) for key in ("file", "line", "column")}
-
-
-def open_input(file: str) -> tuple[Buffer, str]:
-    if file == "-":
-        return read_stream(sys.stdin.buffer, "<stdin>"), "<stdin>"
-    return read_input(str(example_path(file.removeprefix(PREFIX))) if file.startswith(PREFIX) else file)
-
-
-class Source(TypedDict):
-    file: str
-    arch: str | None
-    wave_size: int | None
-    option: Sequence[str]
-    kernel: str | None
-    index: int | None
-
-
-def request_of(source: Source, everywhere: bool = False) -> Request:
-    return Request(source["arch"], source["wave_size"], source["option"], source["kernel"], source["index"], everywhere)
-
-
-def open_module(source: Source) -> Module:
-    data, name = open_input(source["file"])
-    return load_bytes(data, request_of(source), name)
 
 
 def say_notes(module: Module) -> None:

@@ -9,7 +9,8 @@ from lanestep.analysis.diff import Diff, Difference
 from lanestep.analysis.diff import diff as compare
 from lanestep.api.running import choose_kernel
 from lanestep.cli import options
-from lanestep.cli.common import FAILED, Source, open_module, say_remarks, show, show_json
+from lanestep.cli.common import FAILED, say_remarks, show, show_json
+from lanestep.cli.inputs import Source, open_module
 from lanestep.core.errors import plural
 
 _MARKS = {"same": " ", "changed": "|", "removed": "<", "added": ">"}

@@ -5,6 +5,8 @@ from typing import Any
 
 import click
 
+from lanestep.core.launch import DEFAULT_STEP_LIMIT, SANITIZERS
+
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 
 file = click.argument("file")
@@ -19,6 +21,12 @@ everywhere = click.option(
     "--all", "everywhere", is_flag=True, help="Also the fatbins that a library keeps among its data."
 )
 output = click.option("--output", "-o", required=True, metavar="OUT", help="The file to write; - for standard output.")
+step_limit = click.option(
+    "--step-limit", default=DEFAULT_STEP_LIMIT, help="The most instructions that one block may run."
+)
+sanitize = click.option(
+    "--sanitize", multiple=True, metavar="CHECKS", help=f"all, or some of: {', '.join(SANITIZERS)}."
+)
 as_json = click.option("--json", "as_json", is_flag=True, help="Report as JSON.")
 
 

@@ -17,6 +17,10 @@ _PATIENCE, _REDRAW = 0.7, 0.1  # seconds
 class Progress(ExitStack):
     """A bar that appears on a terminal once a run has taken a while."""
 
+    def __init__(self, label: str = "blocks") -> None:
+        super().__init__()
+        self._label = label
+
     def __enter__(self) -> Self:
         self._due: float | None = None
         self._bar: Any = None
@@ -28,7 +32,7 @@ class Progress(ExitStack):
         if now >= self._due and sys.stderr.isatty():
             if self._bar is None:
                 self._bar = self.enter_context(
-                    click.progressbar(length=blocks, label="blocks", show_pos=True, file=sys.stderr)
+                    click.progressbar(length=blocks, label=self._label, show_pos=True, file=sys.stderr)
                 )
             self._bar.update(max(finished - self._bar.pos, 0))
             self._due = now + _REDRAW

@@ -1,5 +1,7 @@
 """lanestep run."""
 
+import itertools
+import json
 import math
 import sys
 from typing import Any, Unpack
@@ -9,20 +11,11 @@ import numpy as np
 
 from lanestep.api.running import Run, Verdict, choose_kernel, element_type
 from lanestep.cli import options
-from lanestep.cli.common import (
-    FAILED,
-    INTERRUPTED,
-    Source,
-    open_module,
-    place_json,
-    say,
-    say_remarks,
-    show,
-    show_json,
-)
+from lanestep.cli.common import FAILED, INTERRUPTED, place_json, say, say_remarks, show, show_json, write_output
+from lanestep.cli.inputs import Source, open_module
 from lanestep.cli.reports import Progress, result_json, show_evidence, show_profile
-from lanestep.core.errors import Error, plural
-from lanestep.core.launch import DEFAULT_STEP_LIMIT, SANITIZERS, LaunchResult
+from lanestep.core.errors import Error, LaunchError, plural
+from lanestep.core.launch import LaunchResult
 from lanestep.core.types import Array
 
 _JSON_VALUES = 1024
@@ -72,15 +65,32 @@ def _array_json(run: Run, name: str, changed: bool) -> dict[str, Any]:
     }
 
 
+def _write_trace(path: str, limit: int, file: str, plan: Run, grid: Any, block: Any, **settings: Any) -> None:
+    from lanestep.debugger.session import Session
+    from lanestep.debugger.tracing import trace
+
+    session = Session(plan.kernel, grid, block, [*plan.values.values()], **settings)
+    records = trace(session)
+    lines = [json.dumps(record, separators=(",", ":")) + "\n" for record in itertools.islice(records, limit)]
+    if next(records, None):
+        say(f"note: the trace ends after {plural(limit, 'record')}; --trace-limit raises that")
+    session.go_to(0)  # the arrays and the module's variables are as before, for the run itself
+    write_output(path, "".join(lines).encode(), [file])
+
+
 @click.command()
 @options.source
 @options.launch
 @click.option("--save", multiple=True, help="FILE.npz for all arrays, or NAME=FILE.npy for one.")
 @click.option("--device", type=click.Choice(["cpu", "gpu"], False), default="cpu", help="The emulator, or a real GPU.")
 @options.check("Refuse hand-written code that has a hazard.")
-@click.option("--step-limit", default=DEFAULT_STEP_LIMIT, help="The most instructions that one block may run.")
+@options.step_limit
 @click.option("--threads", type=int, help="Host threads for the emulator; default: all cores.")
-@click.option("--sanitize", multiple=True, metavar="CHECKS", help=f"all, or some of: {', '.join(SANITIZERS)}.")
+@options.sanitize
+@click.option(
+    "--trace", metavar="FILE.jsonl", help="Write a record for each instruction that runs; - for standard output."
+)
+@click.option("--trace-limit", type=click.IntRange(min=1), default=100_000, show_default=True, help="The most records.")
 @click.option(
     "--profile", is_flag=True, help="Count executions, lanes, bank conflicts and sectors for each instruction."
 )
@@ -97,6 +107,8 @@ def run(
     step_limit: int,
     threads: int | None,
     sanitize: tuple[str, ...],
+    trace: str | None,
+    trace_limit: int,
     profile: bool,
     evidence: bool,
     as_json: bool,
@@ -113,6 +125,21 @@ def run(
     for finding in chosen._findings if check and chosen._defaults else ():
         if finding.severity == "warning":
             say(str(finding))
+    if trace:
+        if device == "gpu":
+            raise LaunchError("a trace needs the emulator")
+        threads = 1
+        _write_trace(
+            trace,
+            trace_limit,
+            source["file"],
+            plan,
+            blocks,
+            size,
+            shared=dynamic,
+            sanitize=sanitize,
+            step_limit=step_limit,
+        )
     try:
         arguments = list(plan.values.values())
         with Progress() as progress:

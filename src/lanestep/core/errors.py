@@ -19,6 +19,7 @@ class Error(Exception):
     """Base of every failure. `near` is the offending text, from which a caller that knows the line finds the column."""
 
     output = ""  # what a kernel printed before it stopped
+    lane: int | None = None  # in which a kernel went wrong
 
     def __init__(self, message: str, location: Location | None = None, *, near: str = "") -> None:
         super().__init__(message)

@@ -3,7 +3,7 @@
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
@@ -23,6 +23,7 @@ from lanestep.core.launch import (
     whole_number,
 )
 from lanestep.core.names import matching, short_name, some_names
+from lanestep.core.symbols import Symbols
 from lanestep.core.target import Target
 from lanestep.core.timing import Timing
 
@@ -62,6 +63,7 @@ class Kernel(ABC):
     _GRID_LIMITS: Dimensions
     _BLOCK_LIMITS: Dimensions
     _REGISTER: re.Pattern[str]  # in an instruction's text; its first group names the register file
+    _CALLS: tuple[str, ...]  # mnemonics
     _TAKES_GPU_ARRAYS = False
 
     def __init__(self, name: str, parameters: Sequence[Parameter], defaults: DefaultLaunch | None) -> None:
@@ -86,10 +88,22 @@ class Kernel(ABC):
         """Raise a LaunchError for what the chip would refuse."""
 
     @abstractmethod
+    def _stage(self, launch: Launch, arguments: Arguments) -> Any:
+        """The engine's `Stage`."""
+
+    @property
+    @abstractmethod
+    def _symbols(self) -> Symbols: ...
+
+    @abstractmethod
     def _emulate(self, launch: Launch, arguments: Arguments) -> LaunchResult: ...
 
     @abstractmethod
     def _run_on_gpu(self, launch: Launch, arguments: Arguments) -> LaunchResult: ...
+
+    @abstractmethod
+    def _explained(self) -> Sequence[Instruction]:
+        """Without the padding."""
 
     @abstractmethod
     def _compared(self, control: bool) -> list[Compared]: ...
@@ -115,6 +129,22 @@ class Kernel(ABC):
     def edit(self) -> Any:
         """Its code as a list of instructions to change. docs/binaries.md describes it."""
         raise UnsupportedError("only NVIDIA's kernels can be edited in this way")
+
+    def _launch(
+        self, grid: Any, block: Any, shared: Any, offset: Any, step_limit: Any, threads: Any, sanitize: Any
+    ) -> Launch:
+        launch = Launch(
+            dimensions(grid, "grid", self._GRID_LIMITS),
+            dimensions(block, "block", self._BLOCK_LIMITS),
+            whole_number(shared, "the size of shared memory", 0, 2**31),
+            whole_number(step_limit, "the step limit", 1, 2**62),
+            available_cores() if threads is None else whole_number(threads, "the number of threads", 1, 1024),
+            max(len(listed(grid)), len(listed(block))),
+            dimensions(offset, "offset", (2**63,) * 3, 0),
+            sanitizers(sanitize),
+        )
+        self._check_resources(launch)
+        return launch
 
     def launch(
         self,
@@ -142,21 +172,13 @@ class Kernel(ABC):
         """
         if device not in ("cpu", "gpu"):
             raise LaunchError(f"the device is 'cpu' or 'gpu', not {device!r}")
-        launch = Launch(
-            dimensions(grid, "grid", self._GRID_LIMITS),
-            dimensions(block, "block", self._BLOCK_LIMITS),
-            whole_number(shared, "the size of shared memory", 0, 2**31),
-            whole_number(step_limit, "the step limit", 1, 2**62),
-            available_cores() if threads is None else whole_number(threads, "the number of threads", 1, 1024),
-            max(len(listed(grid)), len(listed(block))),
-            dimensions(offset, "offset", (2**63,) * 3, 0),
-            sanitizers(sanitize),
-            bool(profile),
-            progress,
+        launch = replace(
+            self._launch(grid, block, shared, offset, step_limit, threads, sanitize),
+            profile=bool(profile),
+            progress=progress,
         )
         if device == "gpu" and (launch.sanitize or launch.profile):
             raise LaunchError("the sanitizer and the counters need the emulator")
-        self._check_resources(launch)
         arguments = bind(self.name, self._parameters_for(args), args, on_gpu=device == "gpu" and self._TAKES_GPU_ARRAYS)
         if check and not self._is_compiled:
             errors = [finding for finding in self._findings if finding.severity == "error"]

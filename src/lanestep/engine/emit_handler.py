@@ -25,6 +25,11 @@ class HandlerEmitter(ValueEmitter):
         handler = build.pointer(build.get(build.field(op, Op, "handler")), HANDLER)
         build.ret(build.call(handler, [self.wave, op, self.present, build.sub(self.fuel, i64(1))], tail="musttail"))
 
+    def go_on_alone(self) -> None:
+        """Leave this instruction to its own handler."""
+        alone = self.build.pointer(self.build.get(self.build.field(self.op, Op, "own_handler")), HANDLER)
+        self.build.ret(self.build.call(alone, [self.wave, self.op, self.present, self.fuel], tail="musttail"))
+
     def count(self, name: str, amount: Any) -> None:
         counter = self.build.field(self.op, Op, name)
         self.build.put(counter, self.build.add(self.build.get(counter), amount))

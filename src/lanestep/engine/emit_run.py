@@ -5,10 +5,10 @@ from typing import Any
 
 from llvmlite import ir
 
-from lanestep.engine.builder import HANDLER, I1, I32, I64, i64
+from lanestep.engine.builder import I1, I32, I64, i64
 from lanestep.engine.emit_handler import HandlerEmitter, new_handler
 from lanestep.engine.emit_memory import AccessEmitter
-from lanestep.engine.layout import OP_BYTES, Op, register_bytes
+from lanestep.engine.layout import OP_BYTES, Op, Status, register_bytes
 from lanestep.lanes.trace import Trace, Write
 from lanestep.lanes.values import BOOL, Value
 
@@ -85,11 +85,6 @@ class _RunEmitter(HandlerEmitter):
         self.store_vectors(vectors, self.present)
         self.changed.clear()
 
-    def go_on_alone(self) -> None:
-        """Leave the rest of the run, from this instruction on, to each instruction's own handler."""
-        alone = self.build.pointer(self.build.get(self.build.field(self.op, Op, "own_handler")), HANDLER)
-        self.build.ret(self.build.call(alone, [self.wave, self.op, self.present, self.fuel], tail="musttail"))
-
     def access(self, access: Value) -> list[Any]:
         if access.uniform:
             return AccessEmitter(self, access, self.leave).emit()
@@ -129,4 +124,18 @@ def run_module(
     """`constants` are the mask registers that never change, by their offset in a wave."""
     function = new_handler(symbol)
     _RunEmitter(function, wave_size, constants).run(traces, operands)
+    return function.module
+
+
+def break_module(trace: Trace, operands: Sequence[int] | None, wave_size: int, symbol: str) -> ir.Module:
+    emitter = HandlerEmitter(function := new_handler(symbol), wave_size)
+    if operands is not None:
+        emitter = _RunEmitter(function := new_handler(symbol), wave_size, {})
+        emitter.operands = operands
+    build = emitter.build
+    lanes = build.and_(emitter.present, emitter.mask(trace.guard))
+    with build.if_then(build.not_(build.or_(build.is_zero(lanes), build.is_zero(emitter.fuel))), likely=False):
+        emitter.report(lanes, [])
+        emitter.leave(i64(Status.BREAK), emitter.fuel)
+    emitter.go_on_alone()
     return function.module

@@ -14,7 +14,7 @@ def _spell_index(index: tuple[int, ...], sizes: tuple[int, ...]) -> str:
     return str(index[0]) if sizes[1:] == (1, 1) else str(index)
 
 
-def _spell_ranges(numbers: list[int], noun: str) -> str:
+def spell_ranges(numbers: list[int], noun: str) -> str:
     starts = [number for number in numbers if number - 1 not in numbers]
     ends = [number for number in numbers if number + 1 not in numbers]
     ranges = ", ".join(
@@ -54,7 +54,9 @@ class _Report:
         wave = self.wave
         thread = _spell_index(tuple(axis[lane] for axis in wave.thread_index), self.runner.launch.block)
         who = f"{self.block}, {self.wave_name} {wave.index}, lane {lane} (thread {thread})"
-        return self.error(wave.op, f"{self.instruction(wave.op)}, {who}: {cause}", kind)
+        error = self.error(wave.op, f"{self.instruction(wave.op)}, {who}: {cause}", kind)
+        error.lane = lane
+        return error
 
     def undefined(self) -> str:
         steps, (index, origin) = self.program.steps, self.state.arguments[:2]
@@ -81,7 +83,7 @@ class _Report:
     def stuck_lanes(self, wave: Wave) -> Error:
         groups = wave.waiting[: wave.waiting_count]
         waits = [
-            f"{_spell_ranges(lanes_in(group.lanes), 'lane')} at {self.instruction(group.op - OP_BYTES)}"
+            f"{spell_ranges(lanes_in(group.lanes), 'lane')} at {self.instruction(group.op - OP_BYTES)}"
             for group in groups[:_MAX_LISTED]
         ]
         who = f"{self.block}, {self.wave_name} {wave.index}"
@@ -99,7 +101,7 @@ class _Report:
             barrier = self.state.barriers[self.runner.waves[indices[0]].barrier - 1]
             size = self.state.wave_size
             tally = f"{barrier.waves * size} of {barrier.expected or self.state.live_waves * size} threads have arrived"
-            waits.append(f"{_spell_ranges(indices, self.wave_name)} at {self.instruction(op)} ({tally})")
+            waits.append(f"{spell_ranges(indices, self.wave_name)} at {self.instruction(op)} ({tally})")
         return self.error(
             next(iter(waiting)), f"deadlock in {self.block}: no barrier can open, with {'; '.join(waits)}"
         )

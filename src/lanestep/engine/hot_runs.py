@@ -4,7 +4,7 @@ Compiling an instruction takes as long as running it some hundred thousand times
 the hottest loop, a kernel earns its compilation by running.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 
 from lanestep.core.types import Array
 from lanestep.lanes.trace import CodeAddress, Flow, Space, Trace
@@ -42,7 +42,9 @@ def _cost(traces: Sequence[Trace]) -> int:
     return sum(1 + _ACCESS_COST * sum(not access.uniform for access in trace.accesses) for trace in traces)
 
 
-def _runs(traces: Sequence[Trace], addresses: Sequence[int], counts: Array, wave_size: int) -> Iterator[range]:
+def _runs(
+    traces: Sequence[Trace], addresses: Sequence[int], counts: Array, wave_size: int, stops: Container[int]
+) -> Iterator[range]:
     executions, lanes = counts.T
     targets = {operand.address for trace in traces for operand in trace.operands if isinstance(operand, CodeAddress)}
     start = 0
@@ -53,7 +55,7 @@ def _runs(traces: Sequence[Trace], addresses: Sequence[int], counts: Array, wave
         is_partial = lanes[index] < 0.75 * wave_size * executions[index] and not all(
             it.uniform for it in trace.accesses
         )
-        if not executions[index] or is_partial or not _can_join(trace):
+        if not executions[index] or is_partial or index in stops or not _can_join(trace):
             yield range(start, index)
             start = index + 1
         elif trace.transfer and not _mostly_passes(trace, executions[index : index + 2]):
@@ -61,12 +63,14 @@ def _runs(traces: Sequence[Trace], addresses: Sequence[int], counts: Array, wave
             start = index + 1
 
 
-def hottest_runs(traces: Sequence[Trace], addresses: Sequence[int], counts: Array, wave_size: int) -> list[range]:
+def hottest_runs(
+    traces: Sequence[Trace], addresses: Sequence[int], counts: Array, wave_size: int, stops: Container[int] = ()
+) -> list[range]:
     """`counts` has the executions and the active lanes of each trace."""
     executions = counts[:, 0]
     total = int(executions.sum())
     budget, chosen = _ALLOWANCE + total // _STEPS_PER_INSTRUCTION, []
-    runs = [run for run in _runs(traces, addresses, counts, wave_size) if len(run) >= _SHORTEST]
+    runs = [run for run in _runs(traces, addresses, counts, wave_size, stops) if len(run) >= _SHORTEST]
     for run in sorted(runs, key=lambda run: -executions[run.start]):
         steps = int(executions[run.start]) * len(run)
         cost = _cost(traces[run.start : run.stop])

@@ -6,7 +6,7 @@ import hashlib
 import os
 import threading
 from collections.abc import Callable
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
@@ -61,6 +61,15 @@ class Jit:
 
         exported = {name: f"lanestep_{name}" for name in ("resolve", "run_blocks")}
         return subset.compile_modules([divergence, observer, scheduler], exported)
+
+    @cached_property
+    def run_until(self) -> Callable[[int, int], int]:
+        def make_module(symbol: str) -> Any:
+            from lanestep.engine import divergence, observer, scheduler, stepper, subset
+
+            return subset.compile_modules([divergence, observer, scheduler, stepper], {"run_until": symbol})
+
+        return ctypes.CFUNCTYPE(*[ctypes.c_int64] * 3)(self._address("stepper", make_module, whole=True))
 
     def _compile(self, source: Any, whole: bool) -> bytes:
         """Handlers come nearly optimal from their emitter, and the whole pipeline would double their cost."""
@@ -118,6 +127,16 @@ class Jit:
 
         key = (wave_size, operands, tuple(constants.items()), *(trace.signature for trace in traces))
         return self._address(key, make_module, whole=True)
+
+    def break_handler(self, trace: Trace, operands: tuple[int, ...] | None, wave_size: int) -> int:
+        """It stops before an instruction if the trace's guard holds. Without `operands`, they are the instruction's."""
+
+        def make_module(symbol: str) -> Any:
+            from lanestep.engine.emit_run import break_module
+
+            return break_module(trace, operands, wave_size, symbol)
+
+        return self._address(("break", wave_size, operands, trace.signature), make_module)
 
 
 _CREATION = threading.Lock()

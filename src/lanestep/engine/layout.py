@@ -9,6 +9,7 @@ from lanestep.lanes.values import BOOL, Type
 
 MAX_LANES = 64
 MAX_OPERANDS = 24
+MAX_WATCHES = 16
 MAX_ITEMS = 4  # in one memory access
 BARRIERS = 16
 # An address names its region in the bits from here up, so regions lie far apart and an overrun reaches no other.
@@ -36,6 +37,8 @@ class Status(IntEnum):
     RACE = 26
     PARTIAL_BARRIER = 27
     SPLIT_BARRIER = 28
+    BREAK = 29
+    CHANGED = 30  # what is watched
 
 
 class Watch(IntFlag):
@@ -156,4 +159,21 @@ class Worker(ctypes.Structure):
         *_numbers("culprit fault_lane fault_address fault_size fault_alignment fault_access"),
         *_numbers("plane_bytes foreign foreign_count watch tallies landings histories clocks rival"),
         ("barriers", Barrier * BARRIERS),
+    )
+
+
+class Watched(ctypes.Structure):
+    _fields_ = _numbers("address copy size")
+
+
+class Cursor(ctypes.Structure):
+    """Where `stepper.py` stands, and from `until` on, where it is to stop."""
+
+    _fields_ = (
+        *_numbers("time turn turn_left"),  # `turn` is the index of a wave
+        *_numbers("until goal_block goal_wave goal_clock hit_block hit_wave hit_lanes"),
+        *_numbers(
+            "passes records last_hit changed writer watch_count"
+        ),  # `passes` is for a breakpoint at the next step
+        ("watches", Watched * MAX_WATCHES),
     )

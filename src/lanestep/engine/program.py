@@ -115,7 +115,7 @@ class Program:
         compiler = jit()
         for index, (op, step) in enumerate(zip(self.ops, self.steps, strict=True)):
             op.handler = op.own_handler = compiler.handler(step.trace, machine.wave_size)
-            op.operands[: len(step.trace.operands)] = [self._linked(operand, index) for operand in step.trace.operands]
+            op.operands[: len(step.trace.operands)] = [self.linked(operand, index) for operand in step.trace.operands]
         self.op_offsets = np.full(end_address // machine.instruction_alignment + 1, -1, np.int64)
         for address, index in self._index_at.items():
             self.op_offsets[address // machine.instruction_alignment] = index * OP_BYTES
@@ -132,7 +132,7 @@ class Program:
                 step.trace.trap(f"there is no instruction at {operand.address:#x}", step.trace.transfer.lanes)
         return step
 
-    def _linked(self, operand: int | Registers | CodeAddress, index: int) -> int:
+    def linked(self, operand: int | Registers | CodeAddress, index: int) -> int:
         if isinstance(operand, Registers):
             return int(REGISTERS_OFFSET + self.registers.span(operand).start)
         if isinstance(operand, CodeAddress):
@@ -161,15 +161,22 @@ class Program:
         if counts[:, 0].sum() < self._next_review:
             return
         self._next_review = 2 * int(counts[:, 0].sum())
-        traces = [step.trace for step in self.steps]
-        constants = {self._linked(registers, 0): -1 for registers in self.machine.always_true}
-        for run in hottest_runs(traces, [step.address for step in self.steps], counts, self.machine.wave_size):
-            operands = tuple(tuple(self.ops[index].operands) for index in run)
-            from lanestep.engine.jit import jit
-
-            handler = jit().run_handler(traces[run.start : run.stop], operands, constants, self.machine.wave_size)
+        for run, handler in self.fused(counts).items():
             self.ops[run.start].handler = handler
             self.run_handlers = self.run_handlers | {run.start: handler}  # replaced, since other threads read it
+
+    def fused(self, counts: Array, stops: frozenset[int] = frozenset()) -> dict[range, int]:
+        """A handler for each of the hottest runs. The steps in `stops` are in none."""
+        from lanestep.engine.jit import jit
+
+        traces, size = [step.trace for step in self.steps], self.machine.wave_size
+        constants = {self.linked(registers, 0): -1 for registers in self.machine.always_true}
+        return {
+            run: jit().run_handler(
+                traces[run.start : run.stop], tuple(tuple(self.ops[at].operands) for at in run), constants, size
+            )
+            for run in hottest_runs(traces, [step.address for step in self.steps], counts, size, stops)
+        }
 
     def copy_of_ops(self) -> ctypes.Array[Op]:
         return type(self.ops).from_buffer_copy(self.ops)

@@ -3,20 +3,33 @@
 import math
 import threading
 import time
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 from lanestep.core.errors import Error, LaunchError
 from lanestep.core.launch import Launch, LaunchResult
-from lanestep.engine.faults import explain, explain_call, lanes_in
-from lanestep.engine.layout import OP_BYTES, Status
+from lanestep.engine.faults import explain
+from lanestep.engine.layout import Status
 from lanestep.engine.memory import Area
 from lanestep.engine.program import Program
 from lanestep.engine.results import result_of
-from lanestep.engine.services import Call
+from lanestep.engine.services import serve
 from lanestep.engine.worker import SLICE, BlockRunner
 
 # A thread is worth starting for this many steps.
 _STEPS_FOR_A_THREAD = 50_000
 MAX_OUTPUT = 1 << 24
+
+
+class Stage(NamedTuple):
+    """A launch that is ready to run."""
+
+    program: Program
+    areas: list[Area]
+    addresses: Sequence[int]  # of the arguments' buffers
+    owned: object  # what the areas point into
+    finish: Callable[[], None] = lambda: None  # brings those buffers up to date
+    lists: Sequence[list[Any]] = ()  # the state of the services
 
 
 class _Grid:
@@ -82,21 +95,17 @@ class _Grid:
             self.end_block = min(self.end_block, runner.block)
 
     def serve(self, runner: BlockRunner) -> Status:
-        wave = runner.waves[runner.state.culprit]
-        if (service := self.program.steps[runner.index_of(wave.op)].service) is None:
-            return Status.TRAP
-        for lane in lanes_in(runner.state.lanes):
-            try:
-                service(call := Call(runner, lane))
-            except Error as error:
-                self.fail(runner, explain_call(runner, lane, call.site, error))
-                break
+        def print_(text: str) -> None:
             with self.lock:
-                self.output_length += len(call.output)
-                if call.output and self.output_length <= MAX_OUTPUT:
-                    self.output.append((runner.block, call.output))
-        wave.op += OP_BYTES
-        return Status.PAUSED
+                self.output_length += len(text)
+                if self.output_length <= MAX_OUTPUT:
+                    self.output.append((runner.block, text))
+
+        try:
+            return Status.PAUSED if serve(runner, print_) else Status.TRAP
+        except Error as error:
+            self.fail(runner, error)
+            return Status.PAUSED
 
     def printed(self) -> str:
         """In the order of the blocks, and without those after a fault."""
@@ -120,10 +129,13 @@ class _Grid:
             raise error
 
 
-def run_grid(program: Program, launch: Launch, areas: list[Area]) -> LaunchResult:
+def run_grid(stage: Stage, launch: Launch) -> LaunchResult:
     started = time.perf_counter()
-    program = program.following_undefined if "registers" in launch.sanitize else program
-    grid = _Grid(program, launch, areas)
+    program = stage.program.following_undefined if "registers" in launch.sanitize else stage.program
+    grid = _Grid(program, launch, stage.areas)
     program.review(0 * program.counts)
-    grid.run()
+    try:
+        grid.run()
+    finally:
+        stage.finish()
     return result_of(grid.runners, time.perf_counter() - started, grid.printed())

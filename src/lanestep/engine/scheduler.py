@@ -145,12 +145,7 @@ def change_lanes(worker: Worker, wave: Wave, flow: int) -> int:
     return status
 
 
-def take_turn(worker: Worker, wave: Wave) -> int:
-    fuel = worker.step_limit - worker.steps
-    if fuel == 0:
-        return Status.STEP_LIMIT
-    if fuel > TURN:
-        fuel = TURN
+def run_wave(worker: Worker, wave: Wave, fuel: int) -> int:
     wave.fuel = fuel
     wave.clock += fuel
     wave.sleeps = 0
@@ -170,6 +165,15 @@ def take_turn(worker: Worker, wave: Wave) -> int:
             publish(worker, wave, BARRIER_CLOCKS)  # ending counts as arriving
         return open_barriers(worker)
     return status
+
+
+def take_turn(worker: Worker, wave: Wave) -> int:
+    fuel = worker.step_limit - worker.steps
+    if fuel == 0:
+        return Status.STEP_LIMIT
+    if fuel > TURN:
+        fuel = TURN
+    return run_wave(worker, wave, fuel)
 
 
 def run_blocks(worker: Worker) -> int:

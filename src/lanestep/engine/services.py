@@ -1,7 +1,11 @@
 """What a step that Python carries out, such as printf, sees of one lane."""
 
-from lanestep.core.errors import KernelFault
+from collections.abc import Callable
+
+from lanestep.core.errors import Error, KernelFault
 from lanestep.core.types import Array
+from lanestep.engine.faults import explain_call, lanes_in
+from lanestep.engine.layout import OP_BYTES
 from lanestep.engine.worker import BlockRunner
 from lanestep.lanes.trace import Registers
 
@@ -44,3 +48,19 @@ class Call:
             if end or len(text) == most:
                 return text.decode(errors="replace")
         raise KernelFault(f"there is no string that ends in a zero byte at {address:#x}")
+
+
+def serve(runner: BlockRunner, print_: Callable[[str], None]) -> bool:
+    """After a trap: carry out the service that it stands for, if there is one."""
+    wave = runner.waves[runner.state.culprit]
+    if (service := runner.program.steps[runner.index_of(wave.op)].service) is None:
+        return False
+    for lane in lanes_in(runner.state.lanes):
+        try:
+            service(call := Call(runner, lane))
+        except Error as error:
+            raise explain_call(runner, lane, call.site, error) from None
+        if call.output:
+            print_(call.output)
+    wave.op += OP_BYTES
+    return True

@@ -151,6 +151,11 @@ class BlockRunner:
     def waves(self) -> list[Wave]:
         return [Wave.from_buffer(row.data) for row in self._wave_memory]
 
+    @property
+    def memories(self) -> list[Array]:
+        """All the bytes that belong to the block that runs."""
+        return [self._wave_memory.reshape(-1), *self._private]
+
     def registers_of(self, wave: int) -> Array:
         registers: Array = self._wave_memory[wave, REGISTERS_OFFSET:]
         return registers

@@ -8,6 +8,7 @@ from enum import Enum
 from typing import NamedTuple
 
 from lanestep.lanes.functions import clamp, intrinsic, maximum
+from lanestep.lanes.naming import named
 from lanestep.lanes.values import F32, F64, I64, U32, U64, Type, Value, const, select
 
 
@@ -44,6 +45,21 @@ class Format(NamedTuple):
 HALF, BFLOAT, SINGLE, DOUBLE = Format(5, 10), Format(8, 7), Format(8, 23), Format(11, 52)
 
 
+FORMAT_NAMES = {HALF: "f16", BFLOAT: "bf16", SINGLE: "f32", DOUBLE: "f64", Format(8, 10): "tf32"}
+
+
+def _how(mode: Rounding) -> str:
+    return ", {mode}" * (mode != Rounding.NEAREST)
+
+
+def _spell_fma(a: Value, b: Value, c: Value, format: Format, mode: Rounding) -> str:
+    """Sums and products are made from it too."""
+    is_sum = b.op == "const" and b.detail == const(1.0, b.type).detail
+    if is_sum or (c.op == "const" and c.detail == const(0.0 if mode == Rounding.DOWN else -0.0, c.type).detail):
+        return "round_{format}({a} " + ("+ {c}" if is_sum else "* {b}") + _how(mode) + ")"
+    return "fma" + "_{format}" * (format.bits < 32) + "({a}, {b}, {c}" + _how(mode) + ")"
+
+
 def format_of(x: Value) -> Format:
     return SINGLE if x.type == F32 else DOUBLE
 
@@ -52,14 +68,17 @@ def bits_of(x: Value) -> Value:
     return x.view(Type("u", x.type.bits))
 
 
+@named("is_nan({x})")
 def is_nan(x: Value) -> Value:
     return ~(x == x)
 
 
+@named("is_finite({x})")
 def is_finite(x: Value) -> Value:
     return abs(x) < math.inf
 
 
+@named("sign_bit({x})")
 def is_negative(x: Value) -> Value:
     """By the sign bit, so that -0 counts."""
     return x.view(Type("i", x.type.bits)) < 0
@@ -69,6 +88,7 @@ def with_sign_of(x: Value, sign: Value) -> Value:
     return intrinsic("copysign", x, sign)
 
 
+@named("flush({x})", "flush(x) is zero, with the sign of x, if x is subnormal")
 def flush(x: Value, format: Format | None = None) -> Value:
     """Zero, with its sign, for what is subnormal in `format`."""
     tiny = abs(x) < (format or format_of(x)).smallest_normal
@@ -85,6 +105,7 @@ def leading_power(x: Value) -> Value:
     return (bits_of(x) & (1 << format.exponent_bits) - 1 << format.fraction_bits).view(x.type)
 
 
+@named(lambda x, format, mode: "round_{format}({x}" + _how(mode) + ")")
 def round_to(x: Value, format: Format, mode: Rounding) -> Value:
     """The F32 that equals `x` rounded to a format no wider than single."""
     if mode == Rounding.NEAREST and format == SINGLE:
@@ -99,6 +120,7 @@ def round_to(x: Value, format: Format, mode: Rounding) -> Value:
     return select(abs(rounded) > format.largest, with_sign_of(limit, x), rounded).to(F32)
 
 
+@named("{format}({bits})", "a narrow float such as f16(x) is read from the low bits of x")
 def unpack(bits: Value, format: Format) -> Value:
     """The F32 for a narrow float in the low bits of a word."""
     sign = (bits << 32 - format.bits) & 0x80000000
@@ -109,6 +131,7 @@ def unpack(bits: Value, format: Format) -> Value:
     return (sign | body).view(F32)
 
 
+@named("{x}")
 def pack(x: Value, format: Format) -> Value:
     """The bits of an F32 that a narrow format holds exactly."""
     body = bits_of(abs(x) * 2.0 ** (format.bias - 127) if format.exponent_bits < 8 else x)
@@ -130,6 +153,7 @@ def _sum_to_odd(a: Value, b: Value) -> Value:
     return (toward_zero | inexact.to(U64)).view(F64)
 
 
+@named(_spell_fma)
 def narrow_fma(a: Value, b: Value, c: Value, format: Format, mode: Rounding) -> Value:
     """a * b + c of F32 values, rounded once to `format`."""
     if format == SINGLE and mode == Rounding.NEAREST:
@@ -167,6 +191,7 @@ def _fma_error(a: Value, b: Value, c: Value, rounded: Value) -> Value:
     return select(scaled == rounded, ((total - scaled) + high_error) + low_error, scaled - rounded)
 
 
+@named(lambda a, b, c, mode: _spell_fma(a, b, c, DOUBLE, mode))
 def double_fma(a: Value, b: Value, c: Value, mode: Rounding) -> Value:
     if mode == Rounding.DOWN:
         return -double_fma(-a, b, -c, Rounding.UP)
@@ -180,6 +205,7 @@ def double_fma(a: Value, b: Value, c: Value, mode: Rounding) -> Value:
     return (bits_of(nearest) + select(moves, select(inward, const(-1, U64), 1), 0)).view(F64)
 
 
+@named("to_{type}({x}, {mode})", "a conversion to an integer saturates, and gives 0 for a NaN")
 def to_integer(x: Value, type: Type, mode: Rounding) -> Value:
     """Saturates, and gives zero for NaN. The result has at least 32 bits."""
     wide = Type(type.kind, max(type.bits, 32))
@@ -189,6 +215,7 @@ def to_integer(x: Value, type: Type, mode: Rounding) -> Value:
     return select(below, type.lowest, select(above, type.highest, inside))
 
 
+@named(lambda number, format, mode: "to_{format}({number}" + _how(mode) + ")")
 def from_integer(number: Value, format: Format, mode: Rounding) -> Value:
     """F64 for a double, else F32."""
     if mode == Rounding.NEAREST and format in (SINGLE, DOUBLE):
@@ -201,6 +228,7 @@ def from_integer(number: Value, format: Format, mode: Rounding) -> Value:
     return round_to(_sum_to_odd(high * 2.0**32, low), format, mode)
 
 
+@named("ldexp({x}, {exponent})")
 def scale(x: Value, exponent: Value) -> Value:
     """x * 2^exponent, rounded once."""
     if x.type == F32:

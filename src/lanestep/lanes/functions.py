@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
+from lanestep.lanes.naming import named
 from lanestep.lanes.values import BOOL, U32, U64, Like, Type, Value, const, select
 
 
@@ -10,14 +11,17 @@ def intrinsic(name: str, *args: Value) -> Value:
     return Value("intrinsic", args[0].type, tuple(map(args[0].like, args)), name)
 
 
+@named("min({a}, {b})")
 def minimum(a: Value, b: Like) -> Value:
     return select(a < b, a, b)
 
 
+@named("max({a}, {b})")
 def maximum(a: Value, b: Like) -> Value:
     return select(a > b, a, b)
 
 
+@named("clamp({value}, {low}, {high})")
 def clamp(value: Value, low: Like, high: Like) -> Value:
     """A NaN gives `low`."""
     return minimum(maximum(value, low), high)
@@ -78,6 +82,7 @@ def lanes_of(mask: Value) -> Value:
     return Value("lanes_of", BOOL, (mask.to(U64),), uniform=False)
 
 
+@named("any({condition})", "any(p) holds if p does in some active lane")
 def any_active(condition: Value) -> Value:
     return ballot(condition & ACTIVE) != 0
 
@@ -98,6 +103,7 @@ def pick(source: Value, index: Value) -> Value:
     return Value("pick", source.type, (source, index.to(U32)), uniform=index.uniform)
 
 
+@named("first({value})", "first(x) is x in the lowest active lane")
 def first_active(value: Value) -> Value:
     return value if value.uniform else pick(value, trailing_zeros(ballot(ACTIVE)))
 

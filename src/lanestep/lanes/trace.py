@@ -221,6 +221,18 @@ class Trace:
         self.transfer = Transfer(Flow.TRAP, where)
         self.trap_message = message
 
+    @property
+    def address_registers(self) -> set[Registers]:
+        """The single registers that its addresses depend on."""
+        pending, seen, found = [it for access in self.accesses for it in access.args[:3]], set(), set()
+        while pending:
+            if id(value := pending.pop()) not in seen:
+                seen.add(id(value))
+                pending += value.args
+                if value.op == "register" and isinstance(span := self.operands[value.args[0].detail], Registers):
+                    found.add(Registers(span.file, span.first + value.detail))
+        return found
+
     @cached_property
     def signature(self) -> tuple[tuple[object, ...], ...]:
         """A row for each node of a finished trace, then its effects. Equal if traces differ in `operands` alone."""

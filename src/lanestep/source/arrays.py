@@ -24,7 +24,7 @@ def _random(shape: tuple[int, ...], seed: int) -> Array:
     return numbers
 
 
-_FUNCTIONS: dict[str, Callable[..., Any]] = {
+FUNCTIONS: dict[str, Callable[..., Any]] = {
     "min": lambda a, b: np.minimum(a, b),
     "max": lambda a, b: np.maximum(a, b),
     "floor": lambda x: np.floor(x).astype(np.int64),
@@ -48,7 +48,7 @@ def evaluate_array(text: str, shape: tuple[int, ...], lookup: Lookup, shadowed: 
             return np.broadcast_to(np.indices(shape, sparse=True)[INDICES.index(name)], shape)
         return lookup(name)
 
-    values = np.asarray(evaluate(text, with_indices, {**_FUNCTIONS, "random": lambda seed: _random(shape, seed)}))
+    values = np.asarray(evaluate(text, with_indices, {**FUNCTIONS, "random": lambda seed: _random(shape, seed)}))
     if values.ndim == 0:
         return np.broadcast_to(values, shape)
     if values.size != math.prod(shape):

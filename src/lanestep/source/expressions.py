@@ -238,7 +238,10 @@ def _evaluate(node: Node, lookup: Lookup, functions: Functions) -> Any:
 
 
 def evaluate(text: str, lookup: Lookup, functions: Functions = SCALAR_FUNCTIONS) -> Any:
-    node = parse(text)
+    return evaluate_node(parse(text), text, lookup, functions)
+
+
+def evaluate_node(node: Node, text: str, lookup: Lookup, functions: Functions) -> Any:
     try:
         if node.kind in ("number", "name"):
             return _evaluate(node, lookup, functions)

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from lanestep.core.arguments import Parameter
 from lanestep.core.errors import ParseError, did_you_mean, quoted
+from lanestep.core.symbols import NamedRegisters, SharedArray, Symbols
 from lanestep.source.declarations import aligned, parse_declaration
 from lanestep.source.expressions import IDENTIFIER, NAME, split_top_level
 from lanestep.source.lines import Line
@@ -70,6 +71,7 @@ class KernelWriter:
         self.taken = {(file, at) for file, count in _ENTRY.items() for at in range(count)}
         self.names = {"tid": _Name("v", 0, 3), "ctaid": _Name("s", 2, 3)}
         self.offsets: dict[str, int] = {}
+        self.arrays: dict[str, SharedArray] = {}
         self.labels = {line.label: line for line in source.body if line.label}
         self.shared = self.stack = 0
         self.required_threads: list[int] = []
@@ -118,6 +120,7 @@ class KernelWriter:
             found = parse_declaration(line, text, ".shared f32 tile[16]")
             self.claim(found.name)
             self.offsets[found.name] = found.place_after(self.shared, 16)
+            self.arrays[found.name] = SharedArray(self.offsets[found.name], found.type, tuple(found.shape) or (1,))
             self.shared = self.offsets[found.name] + found.size
             if found.value or self.shared > MAX_SHARED:
                 raise ParseError(
@@ -211,6 +214,11 @@ class KernelWriter:
         loads = [line for line in self.loads if line.startswith("s_load")]
         wait = ["s_wait_kmcnt 0" if processor.has_split_counters else "s_waitcnt lgkmcnt(0)"] * bool(loads)
         return [*loads, *lines, *wait, *(line for line in self.loads if line not in loads)]
+
+    def symbols(self) -> Symbols:
+        """Its labels have line numbers."""
+        names = {name: NamedRegisters(*it) for name, it in self.names.items() if "." not in name}
+        return Symbols(names, self.arrays, {name: line.number for name, line in self.labels.items() if "$" not in name})
 
     def count(self, file: str) -> int:
         return max((number + 1 for name, number in self.taken if name == file), default=0)

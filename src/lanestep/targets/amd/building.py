@@ -8,6 +8,7 @@ from functools import cache
 
 from lanestep.core.errors import Location, ParseError, UnsupportedError, did_you_mean
 from lanestep.core.launch import DefaultLaunch
+from lanestep.core.symbols import Symbols
 from lanestep.source.outline import read_source, unknown_directive
 from lanestep.targets.amd import assembler, listing, opencl
 from lanestep.targets.amd.code_object import read_code_object, source_lines
@@ -55,13 +56,18 @@ def _plain(text: str, processor: Processor, file: str) -> AmdModule:
     )
     code = read_code_object(binary)
     written = {kernel.name: (kernel.parameters, DefaultLaunch()) for kernel in code.kernels}
-    return AmdModule(
+    labels = {
+        it[1]: number for number, line in enumerate(text.split("\n"), 1) if (it := re.match(r"\s*([\w.$]+):", line))
+    }
+    module = AmdModule(
         processor,
         code,
         binary,
         written,
         _locator(debug, lambda line: Location(file, line, 1) if "-g" in flags else None),
     )
+    module._written_symbols = dict.fromkeys(written, Symbols(labels=labels))
+    return module
 
 
 def _build(lines: Sequence[assembler.Generated], processor: Processor, names: Sequence[str]) -> tuple[bytes, bytes]:
@@ -118,6 +124,7 @@ def _ours(text: str, processor: Processor, file: str) -> AmdModule:
         numbers = source_lines(debug)
         for address, fix in sorted(fixes, reverse=True):
             lines.insert(numbers[address] - 1, (fix, lines[numbers[address] - 1][1]))
+    module._written_symbols = {writer.source.name: writer.symbols() for writer in writers}
     return module
 
 

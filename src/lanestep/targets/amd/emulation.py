@@ -1,4 +1,4 @@
-"""Set up memory and registers as an HSA runtime and the hardware do, and run a kernel on the engine."""
+"""Set up memory and registers as an HSA runtime and the hardware do."""
 
 import ctypes
 import struct
@@ -8,11 +8,11 @@ import numpy as np
 
 from lanestep.core.arguments import Arguments
 from lanestep.core.errors import LaunchError, UnsupportedError
-from lanestep.core.launch import Launch, LaunchResult
+from lanestep.core.launch import Launch
 from lanestep.core.types import Array
 from lanestep.engine.memory import CODE_WINDOW, LOCAL_WINDOW, SHARED_WINDOW, Area, buffer_address
 from lanestep.engine.program import Program, Step
-from lanestep.engine.run import run_grid
+from lanestep.engine.run import Stage
 from lanestep.lanes.functions import LANE, ballot, halves, thread_index, wave_property
 from lanestep.lanes.trace import Address, Registers, Space, Trace
 from lanestep.lanes.values import U32, U64, Value, const
@@ -137,9 +137,9 @@ def _read_only(name: str, address: int, data: Array) -> Area:
     return Area(name, Space.GLOBAL, address, data.nbytes, data.ctypes.data, writable=False)
 
 
-def emulate(
+def stage(
     program: Program, kernel: KernelInfo, image: Array, has_data: bool, launch: Launch, arguments: Arguments
-) -> LaunchResult:
+) -> Stage:
     shared = place_shared(kernel, launch, arguments)
     stack = kernel.descriptor.stack + _DYNAMIC_STACK * (kernel.descriptor.properties >> 11 & 1)
     if stack > _MAX_STACK:
@@ -167,9 +167,10 @@ def emulate(
         areas.append(
             Area(f"buffer {buffer.name}", Space.GLOBAL, address, aligned(buffer.size, 4), host, buffer.writable)
         )
-    try:
-        return run_grid(program, launch, areas)
-    finally:
+
+    def finish() -> None:
         for index, copy in copies.items():
             if arguments.buffers[index].writable:
                 ctypes.memmove(arguments.buffers[index].host, copy, arguments.buffers[index].size)
+
+    return Stage(program, areas, addresses, (segment, packet, arguments), finish)

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from lanestep.core.errors import Location, ParseError
 from lanestep.core.instruction import Instruction
+from lanestep.core.symbols import NamedRegisters
 from lanestep.lanes.trace import Registers
 from lanestep.source.expressions import split_top_level
 from lanestep.targets.amd.code_object import section_data
@@ -45,6 +46,16 @@ class Statement(NamedTuple):
     mnemonic: str  # without the suffix of its encoding
     operands: tuple[Operand, ...]
     modifiers: dict[str, str]
+
+
+def special_symbols(processor: Processor) -> dict[str, NamedRegisters]:
+    """A mask is as wide as the wave."""
+    words = processor.wave_size // 32
+    masks = {
+        name: NamedRegisters("s", it.first, min(it.length, words), None, it.length > 1)
+        for name, it in SPECIAL_REGISTERS.items()
+    }
+    return masks | {"scc": NamedRegisters("scc", 0)}
 
 
 def parse_operand(text: str) -> Operand:

@@ -11,11 +11,13 @@ from lanestep.core.arguments import Arguments, Parameter
 from lanestep.core.errors import LaunchError, Location
 from lanestep.core.launch import DefaultLaunch, Launch, LaunchResult
 from lanestep.core.module import Compared, Finding, Kernel, Module
+from lanestep.core.symbols import Symbols
 from lanestep.core.types import Array
 from lanestep.engine.program import Program, Step, trap_step
+from lanestep.engine.run import Stage, run_grid
 from lanestep.targets.amd import emulation, opencl_device, waits
 from lanestep.targets.amd.code_object import CodeObject, KernelInfo
-from lanestep.targets.amd.instruction import AmdInstruction, decode_all
+from lanestep.targets.amd.instruction import AmdInstruction, decode_all, special_symbols
 from lanestep.targets.amd.listing import listing
 from lanestep.targets.amd.meanings import step_of
 from lanestep.targets.amd.meanings.operation import Context
@@ -43,6 +45,7 @@ def _named_addresses(code: Sequence[AmdInstruction]) -> set[int]:
 class AmdKernel(Kernel):
     _GRID_LIMITS, _BLOCK_LIMITS = (2**32 - 1, 65535, 65535), (MAX_BLOCK_THREADS,) * 3
     _REGISTER = re.compile(r"\b([vsa])(?:\d+|\[\d+:\d+\])")
+    _CALLS = ("s_swappc_b64", "s_call_b64")
 
     def __init__(
         self, module: "AmdModule", info: KernelInfo, parameters: Sequence[Parameter], defaults: DefaultLaunch | None
@@ -55,6 +58,9 @@ class AmdKernel(Kernel):
     @cached_property
     def instructions(self) -> Sequence[AmdInstruction]:
         return self._module._function_at(self._info.entry, self._processor)
+
+    def _explained(self) -> Sequence[AmdInstruction]:
+        return [it for it in self._code if it.mnemonic != "s_code_end"]
 
     def _compared(self, control: bool) -> list[Compared]:
         return [
@@ -185,9 +191,27 @@ class AmdKernel(Kernel):
 
         return Program(self._processor.machine, steps, end + 8, describe)
 
-    def _emulate(self, launch: Launch, arguments: Arguments) -> LaunchResult:
+    def _stage(self, launch: Launch, arguments: Arguments) -> Stage:
         has_data = any(self._module._code.sections.get(name) for name in (".data", ".bss"))
-        return emulation.emulate(self._program, self._info, self._module._image, has_data, launch, arguments)
+        return emulation.stage(self._program, self._info, self._module._image, has_data, launch, arguments)
+
+    def _emulate(self, launch: Launch, arguments: Arguments) -> LaunchResult:
+        return run_grid(self._stage(launch, arguments), launch)
+
+    @cached_property
+    def _symbols(self) -> Symbols:
+        written = self._module._written_symbols.get(self.name, Symbols())
+        lines = [
+            (where.line, it.address) for it in self._code if (where := self._module._locate(it.address)) and where.line
+        ]
+        # The source tells the lines of its labels.
+        labels = {
+            name: min(later)[1]
+            for name, line in written.labels.items()
+            if (later := [it for it in lines if it[0] >= line])
+        }
+        own = {it.name: it.address for it in self._module._code.symbols if it.is_function}
+        return written._replace(labels=own | labels, special=special_symbols(self._processor))
 
     def _run_on_gpu(self, launch: Launch, arguments: Arguments) -> LaunchResult:
         return self._module._on_gpu.launch(self.name, self.parameters, launch, arguments)
@@ -196,6 +220,7 @@ class AmdKernel(Kernel):
 class AmdModule(Module):
     target: AmdTarget
     kernels: dict[str, AmdKernel]
+    _written_symbols: Mapping[str, Symbols] = {}  # by kernel; its labels have line numbers
 
     def __init__(
         self,

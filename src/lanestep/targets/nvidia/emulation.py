@@ -1,4 +1,4 @@
-"""Set up memory as the driver does, and run a kernel on the engine."""
+"""Set up memory as the driver does."""
 
 import struct
 from collections.abc import Callable, Sequence
@@ -7,12 +7,12 @@ import numpy as np
 
 from lanestep.core.arguments import Arguments
 from lanestep.core.errors import LaunchError, Location
-from lanestep.core.launch import Launch, LaunchResult
+from lanestep.core.launch import Launch
 from lanestep.core.types import Array
 from lanestep.engine.layout import REGION_SHIFT
 from lanestep.engine.memory import CONSTANT_WINDOW, LOCAL_WINDOW, SHARED_WINDOW, Area, buffer_address
 from lanestep.engine.program import Program, trap_step
-from lanestep.engine.run import run_grid
+from lanestep.engine.run import Stage
 from lanestep.lanes.trace import Space
 from lanestep.source.declarations import aligned
 from lanestep.targets.nvidia import machine
@@ -111,9 +111,7 @@ def _driver_bank(generation: Generation, launch: Launch, parameters: bytes) -> A
     return np.frombuffer(bank, np.uint8)
 
 
-def emulate(
-    program: Program, kernel: KernelImage, module: LoadedModule, launch: Launch, arguments: Arguments
-) -> LaunchResult:
+def stage(program: Program, kernel: KernelImage, module: LoadedModule, launch: Launch, arguments: Arguments) -> Stage:
     addresses = [buffer_address(module.buffer_count + index) for index in range(len(arguments.buffers))]
     banks = {
         0: _driver_bank(module.generation, launch, arguments.with_addresses(addresses)),
@@ -130,4 +128,4 @@ def emulate(
         areas.append(Area("the thread's stack", Space.LOCAL, LOCAL_WINDOW + machine.STACK_TOP - stack, stack))
     for buffer, address in zip(arguments.buffers, addresses, strict=True):
         areas.append(Area(f"buffer {buffer.name}", Space.GLOBAL, address, buffer.size, buffer.host, buffer.writable))
-    return run_grid(program, launch, areas)
+    return Stage(program, areas, addresses, (banks, arguments), lists=[module.heap.blocks])

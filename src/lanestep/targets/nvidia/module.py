@@ -15,7 +15,9 @@ from lanestep.core.elf import damage_reported
 from lanestep.core.errors import DecodeError, Error, LaunchError, Location, UnsupportedError
 from lanestep.core.launch import Launch, LaunchResult
 from lanestep.core.module import Compared, Finding, Kernel, Module
+from lanestep.core.symbols import Symbols
 from lanestep.engine.program import Program
+from lanestep.engine.run import Stage, run_grid
 from lanestep.targets.nvidia import emulation, listing, machine
 from lanestep.targets.nvidia.assembler import Assembly, assemble_kernels, link
 from lanestep.targets.nvidia.assembler.kernel import Assembled
@@ -41,6 +43,7 @@ class SassKernel(Kernel):
     _GRID_LIMITS, _BLOCK_LIMITS = machine.GRID_LIMITS, machine.BLOCK_LIMITS
     _REGISTER = re.compile(r"\b(U?[RP]|B)\d+\b")
     _TAKES_GPU_ARRAYS = True
+    _CALLS = ("CALL",)
 
     def __init__(self, module: "SassModule", image: KernelImage, source: Assembled | None) -> None:
         image = replace(image, parameters=source.image.parameters) if source else image  # with names and types
@@ -96,6 +99,9 @@ class SassKernel(Kernel):
 
     def _parameters_for(self, args: Sequence[Any]) -> tuple[Parameter, ...]:
         return parameters_like(args) if self._module.notes else self.parameters
+
+    def _explained(self) -> Sequence[SassInstruction]:
+        return [it for it in self._code[: self._length] if it]
 
     def _compared(self, control: bool) -> list[Compared]:
         return listing.compared(self._table, self._image, self._module._marks(self._image), control)
@@ -161,8 +167,15 @@ class SassKernel(Kernel):
             raise UnsupportedError(f"{self.name} cannot be emulated yet: {self._image.obstacle}")
         return emulation.link(self._code[: self._length], self._describe, self._module._loaded)
 
+    def _stage(self, launch: Launch, arguments: Arguments) -> Stage:
+        return emulation.stage(self._program, self._image, self._module._loaded, launch, arguments)
+
     def _emulate(self, launch: Launch, arguments: Arguments) -> LaunchResult:
-        return emulation.emulate(self._program, self._image, self._module._loaded, launch, arguments)
+        return run_grid(self._stage(launch, arguments), launch)
+
+    @property
+    def _symbols(self) -> Symbols:
+        return self._source.symbols if self._source else Symbols()
 
     def _run_on_gpu(self, launch: Launch, arguments: Arguments) -> LaunchResult:
         if self._module.notes:

@@ -50,7 +50,7 @@ class Heap:
 
     def __init__(self, address: int) -> None:
         self.address, self._lock = address, threading.Lock()
-        self._blocks: list[tuple[int, int]] = []  # start and end, in order
+        self.blocks: list[tuple[int, int]] = []  # start and end, in order
 
     @cached_property
     def data(self) -> Array:
@@ -59,21 +59,21 @@ class Heap:
     def allocate(self, call: Call) -> None:
         size = max(-(-_pair(call, 0) // _HEAP_ALIGNMENT), 1) * _HEAP_ALIGNMENT
         with self._lock:
-            start = self._blocks[-1][1] if self._blocks else 0
+            start = self.blocks[-1][1] if self.blocks else 0
             if start + size > HEAP_BYTES:
-                gaps = zip([(0, 0), *self._blocks], self._blocks, strict=False)
+                gaps = zip([(0, 0), *self.blocks], self.blocks, strict=False)
                 start = next((before[1] for before, after in gaps if after[0] - before[1] >= size), -1)
             if start >= 0:
-                bisect.insort(self._blocks, (start, start + size))
+                bisect.insort(self.blocks, (start, start + size))
         call.set(Registers(R, 4, 2), self.address + start if start >= 0 else 0)
 
     def free(self, call: Call) -> None:
         if pointer := _pair(call, 0):
             with self._lock:
-                index = bisect.bisect_left(self._blocks, (pointer - self.address, 0))
-                if index == len(self._blocks) or self._blocks[index][0] != pointer - self.address:
+                index = bisect.bisect_left(self.blocks, (pointer - self.address, 0))
+                if index == len(self.blocks) or self.blocks[index][0] != pointer - self.address:
                     raise KernelFault(f"it frees {pointer:#x}, which malloc has not given, or which is already free")
-                del self._blocks[index]
+                del self.blocks[index]
 
 
 def function_steps(name: str, heap: Heap) -> list[Step]:

@@ -1,5 +1,6 @@
 """What each AMD instruction does, in the lane language, as AMD's manuals describe it."""
 
+import re
 from collections.abc import Callable
 from functools import cache, lru_cache
 from pathlib import Path
@@ -26,7 +27,7 @@ def confirmed() -> frozenset[str]:
 @cache
 def meaning_for(mnemonic: str) -> Callable[[Operation], None] | None:
     for pattern, function in MEANINGS:
-        if match := pattern.fullmatch(mnemonic):
+        if match := re.fullmatch(pattern, mnemonic):
             groups = match.groups()
             return lambda op: function(op, *groups)
     formula = formula_for(mnemonic[4:] if mnemonic.startswith("v_s_") else mnemonic[2:])
@@ -35,10 +36,10 @@ def meaning_for(mnemonic: str) -> Callable[[Operation], None] | None:
 
 @lru_cache(maxsize=1 << 14)
 def _shared_trace(processor: Processor, raw: bytes, spelling: str, context: Context) -> tuple[Trace, bool]:
-    return _trace(AmdInstruction(processor, raw, 0, spelling), context)
+    return trace_of(AmdInstruction(processor, raw, 0, spelling), context)
 
 
-def _trace(instruction: AmdInstruction, context: Context) -> tuple[Trace, bool]:
+def trace_of(instruction: AmdInstruction, context: Context) -> tuple[Trace, bool]:
     trace, inexact = Trace(), False
     for statement in instruction.statements:
         operation = Operation(instruction, statement, trace, context)
@@ -57,7 +58,7 @@ def _trace(instruction: AmdInstruction, context: Context) -> tuple[Trace, bool]:
 def step_of(instruction: AmdInstruction, context: Context) -> Step:
     try:
         if instruction.target is not None or instruction.mnemonic.endswith("pc_b64"):  # these depend on their address
-            trace, inexact = _trace(instruction, context)
+            trace, inexact = trace_of(instruction, context)
         else:
             trace, inexact = _shared_trace(instruction.processor, instruction.raw, instruction.spelling, context)
     except UnsupportedError as error:

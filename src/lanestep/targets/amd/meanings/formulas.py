@@ -24,6 +24,7 @@ from lanestep.lanes.functions import (
     reverse_bits,
     trailing_zeros,
 )
+from lanestep.lanes.naming import named
 from lanestep.lanes.values import F32, F64, I16, I32, I64, U8, U16, U32, U64, Type, Value, const, select
 from lanestep.targets.amd.meanings.operation import ZERO
 from lanestep.targets.amd.pi import two_over_pi
@@ -39,31 +40,36 @@ class Formula(NamedTuple):
     accumulates: bool  # the result register is also the last source
 
 
-_TABLE: list[tuple[re.Pattern[str], Callable[..., Value], str, bool, bool]] = []
+_TABLE: list[tuple[str, Callable[..., Value], str, bool, bool]] = []
 
 
 def formula(
     pattern: str, function: Callable[..., Value], types: str = "", inexact: bool = False, accumulates: bool = False
 ) -> None:
     """`types` lists the result and the sources, where the mnemonic does not; T stands for its last type."""
-    _TABLE.append((re.compile(pattern), function, types, inexact, accumulates))
+    _TABLE.append((pattern, function, types, inexact, accumulates))
 
 
 @cache
 def formula_for(name: str) -> Formula | None:
     for pattern, function, types, inexact, accumulates in _TABLE:
-        if pattern.fullmatch(name):
+        if re.fullmatch(pattern, name):
             spelled = re.findall(r"_([biuf]\d+)(?=_|$)", name) or ["b32"]
             result, *sources = types.replace("T", spelled[-1]).split() or [spelled[0], spelled[-1]]
             return Formula(function, result, sources, inexact, accumulates)
     return None
 
 
+@named("pack{width}({parts:joined})", "pack joins the low bits of its arguments, the highest first")
 def packed(width: int, parts: Sequence[Value]) -> Value:
     return sum((part.view(U32).field(0, width) << width * index for index, part in enumerate(parts)), ZERO)
 
 
 def _extreme(larger: bool, nan_wins: bool = False) -> Callable[[Value, Value], Value]:
+    @named(
+        ("max" if larger else "min") + "imum" * nan_wins + "({a}, {b})",
+        "in floats, min and max pass over a NaN; minimum and maximum pass it on",
+    )
     def choose(a: Value, b: Value) -> Value:
         if a.type.kind != "f":
             return maximum(a, b) if larger else minimum(a, b)
@@ -81,6 +87,7 @@ _EXTREMES = {"min": _min, "max": _max, "minimum": _extreme(False, True), "maximu
 def _signalling_wins(function: Callable[[Value, Value], Value]) -> Callable[[Value, Value], Value]:
     """In IEEE mode, which compute kernels run in, until gfx12 renamed these and let any number win."""
 
+    @named("is_signalling({x})")
     def signals(x: Value) -> Value:
         return is_nan(x) & (bits_of(x).field(floats.format_of(x).fraction_bits - 1, 1) == 0)
 
@@ -91,6 +98,7 @@ def _twice(inner: str, outer: str) -> Callable[..., Value]:
     return lambda a, b, c: _EXTREMES[outer](_EXTREMES[inner](a, b), c)
 
 
+@named("median({a}, {b}, {c})")
 def _median(a: Value, b: Value, c: Value) -> Value:
     middle = _max(_min(a, b), _min(_max(a, b), c))
     return select(is_nan(a) | is_nan(b) | is_nan(c), _min(_min(a, b), c), middle) if a.type.kind == "f" else middle
@@ -121,6 +129,7 @@ def or_minus_one(value: Value, count: Value) -> Value:
     return select(value == 0, -1, count.to(U32))
 
 
+@named("leading_sign_bits({value})", "leading_sign_bits is -1 if all bits are equal")
 def sign_run(value: Value) -> Value:
     """How many bits from the top equal the sign."""
     rest = value ^ (value >> value.type.bits - 1)
@@ -132,6 +141,10 @@ def _bit_field(value: Value, start: Value, width: Value) -> Value:
     return select(width & 31 == 0, 0, value >> (start & 31) << spare >> spare)
 
 
+@named(
+    "permute({high}, {low}, {selectors})",
+    "each selector byte picks one of the eight bytes (0-7), a sign (8-11), 0x00 (12) or 0xff",
+)
 def _permute(high: Value, low: Value, selectors: Value) -> Value:
     picked = []
     for selector in (selectors.field(start, 8) for start in range(0, 32, 8)):
@@ -141,6 +154,10 @@ def _permute(high: Value, low: Value, selectors: Value) -> Value:
     return packed(8, picked)
 
 
+@named(
+    lambda a, b, width=8, masked=False: "masked_" * masked + "sad{width}({a}, {b})",
+    "sad sums the absolute differences of the parts; masked, those where b's is zero are left out",
+)
 def differences(a: Value, b: Value, width: int = 8, masked: bool = False) -> Value:
     pairs = [(a.field(start, width), b.field(start, width)) for start in range(0, 32, width)]
     return sum((select((y == 0) & masked, 0, maximum(x, y) - minimum(x, y)) for x, y in pairs), ZERO)
@@ -162,10 +179,12 @@ def _fraction(limit: float) -> Callable[[Value], Value]:
     return lambda x: select((rest := x - floats.round_whole(x, Rounding.DOWN)) > limit, limit, rest)
 
 
+@named("mantissa({x})", "the mantissa lies from 0.5 up to 1")
 def _mantissa(x: Value) -> Value:
     return select(floats.is_finite(x), (floats.split(x.to(F64))[0] * 0.5).to(x.type), x)
 
 
+@named("exponent({x})", "x is mantissa(x) * 2^exponent(x)")
 def _exponent(x: Value) -> Value:
     return select(floats.is_finite(x) & (x != 0), (floats.split(x.to(F64))[1] + 1).to(I32), 0)
 
@@ -341,11 +360,16 @@ formula("cvt_pkaccum_u8_f32", _put_byte, "b32 f32 u32", accumulates=True)
 formula("pack_b32_f16", lambda low, high: packed(16, [low, high]), "b32 b16")
 
 
+@named("exponent_bits({x})")
 def exponent_field(x: Value) -> Value:
     format = floats.format_of(x)
     return bits_of(x).field(format.fraction_bits, format.exponent_bits).to(I32)
 
 
+@named(
+    "fix_quotient({quotient}, {denominator}, {numerator})",
+    "fix_quotient gives the sign, and the right result where an operand is zero, infinite or NaN",
+)
 def _fix_quotient(quotient: Value, denominator: Value, numerator: Value) -> Value:
     """The special cases of a division, and its sign."""
     format = floats.format_of(quotient)
@@ -356,6 +380,10 @@ def _fix_quotient(quotient: Value, denominator: Value, numerator: Value) -> Valu
     return select(special, rough, floats.with_sign_of(size, rough))
 
 
+@named(
+    "bits_of_2_over_pi({x}, {segment})",
+    "these are 53 bits of 2 / pi, from where they begin to matter for x, and that many pieces further on",
+)
 def _bits_of_two_over_pi(x: Value, segment: Value) -> Value:
     """53 bits, starting where they begin to matter for `x`, and `segment` such pieces further on."""
     exponent = exponent_field(x)

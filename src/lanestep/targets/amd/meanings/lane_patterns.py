@@ -4,6 +4,7 @@ import re
 from typing import TYPE_CHECKING
 
 from lanestep.lanes.functions import ACTIVE, LANE, ballot, halves, join, pick
+from lanestep.lanes.naming import named
 from lanestep.lanes.values import TRUE, U64, Value, select
 
 if TYPE_CHECKING:
@@ -15,6 +16,7 @@ _WITH_NUMBER = (
 )  # fmt: skip
 
 
+@named("is_active@({lane})")
 def is_on(lane: Value) -> Value:
     return (ballot(ACTIVE) >> lane.to(U64)) & 1 != 0
 

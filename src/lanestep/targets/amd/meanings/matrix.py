@@ -7,13 +7,13 @@ documented, so this sums in double precision and marks floats as inexact.
 from collections.abc import Sequence
 
 from lanestep.lanes.functions import LANE, clamp, fold, join, pick, table
+from lanestep.lanes.naming import named
 from lanestep.lanes.values import F64, I32, I64, Value
-from lanestep.targets.amd.instruction import Operand
 from lanestep.targets.amd.meanings.operation import Operation, from_bits, meaning, to_bits, width_of, words_of
 
 
-def _items(op: Operation, operand: Operand, name: str) -> list[Value]:
-    words, width = op.words(operand), width_of(name)
+def _items(words: list[Value], name: str) -> list[Value]:
+    width = width_of(name)
     if width == 64:
         return [from_bits(join(*words[at : at + 2]), name) for at in range(0, len(words), 2)]
     return [from_bits(word >> at, name) for word in words for at in range(0, 32, width)]
@@ -32,16 +32,26 @@ def multiply_matrices(op: Operation, unit: str, total_type: str, side: str, dept
     size, lanes = int(side), op.processor.wave_size
     signs = op.flags("neg_lo") if "iu" in item_type else []
     result, a, b, c = op.take(), op.take(), op.take(), op.take()
-    rows, columns = (
-        _items(op, found, "ui"[signs[at]] + item_type[2:] if signs else item_type) for at, found in enumerate((a, b))
-    )
+    types = ["ui"[signs[at]] + item_type[2:] if signs else item_type for at in range(2)]
     count = size * size // lanes
     if not result.registers or result.registers.length != count * width_of(total_type) // 32 or any(op.selects_half):
         raise op.unsupported("several blocks, or op_sel")
     if unit == "wmma" and not op.processor.repeats_matrix_rows and lanes == 64:
         raise op.unsupported("waves of 64 lanes")
-    wide, op.inexact = (I64 if total_type == "i32" else F64), total_type != "i32"
-    starts = _items(op, c, total_type) if c.registers else [from_bits(op.bits(c, total_type), total_type)] * count
+    op.inexact, constant = total_type != "i32", [] if c.registers else words_of(op.bits(c, total_type))
+    addends = op.words(c) if c.registers else [*constant] * count
+    op.put_words(result, _products(op, op.words(a), op.words(b), addends, (*types, total_type), size, int(depth)))
+
+
+@named(
+    "mma({a}, {b}, {c})",
+    "mma(A, B, C) is A * B + C; lane n has items of row n % M of A, and of column n % M of the others",
+)
+def _products(
+    op: Operation, a: list[Value], b: list[Value], c: list[Value], types: Sequence[str], size: int, depth: int
+) -> list[Value]:
+    (rows, columns, starts), total_type = map(_items, (a, b, c), types), types[2]
+    wide, lanes, count = I64 if total_type == "i32" else F64, op.processor.wave_size, len(starts)
     row_table, column_table = table(rows), table(columns)
 
     def add(k: Value, *sums: Value) -> Sequence[Value]:
@@ -50,7 +60,7 @@ def multiply_matrices(op: Operation, unit: str, total_type: str, side: str, dept
         places = (start + _row(op, size, index, count, total_type) for index in range(count))
         return [total + pick(row_table, place).to(wide) * factor for total, place in zip(sums, places, strict=True)]
 
-    sums = fold(int(depth), [start.to(wide) for start in starts], add)
+    sums = fold(depth, [start.to(wide) for start in starts], add)
     sums = [clamp(total, I32.lowest, I32.highest) for total in sums] if wide == I64 and op.has("clamp") else sums
     bits = [to_bits(total, total_type) for total in sums]
-    op.put_words(result, [word for item in bits for word in words_of(item)])
+    return [word for item in bits for word in words_of(item)]

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 
 from lanestep.engine.memory import LOCAL_WINDOW, SHARED_WINDOW
 from lanestep.lanes.functions import LANE, fold, join, pick, table
+from lanestep.lanes.naming import named
 from lanestep.lanes.trace import Address, Space
 from lanestep.lanes.values import I32, I64, TRUE, U32, U64, Type, Value, const, select
 from lanestep.targets.amd.instruction import Operand
@@ -63,18 +64,41 @@ def _window(space: Space, low: Value) -> Address:
     )
 
 
-def _buffer_address(op: Operation, lanes: Operand, size: int) -> tuple[Address, Value]:
-    base_low, base_high, records, flags = op.words(op.take())
-    scalar, vector = op.bits(op.take()), op.words(lanes) if lanes.registers else []
-    index, stride = vector.pop(0) if (indexed := op.has("idxen")) else ZERO, base_high.field(16, 14)
-    offset = _offset(op) + (vector.pop(0) if op.has("offen") else 0)
-    is_scratch = flags.field(_ADDS_THREAD, 1) != 0
-    inside = index < records if indexed else offset.to(U64) + size <= records.to(U64)
+_BUFFER_NOTE = (
+    "a buffer's descriptor has its base, its stride and its size; one for scratch gives each lane its own part"
+)
+
+
+def _is_scratch(descriptor: Sequence[Value]) -> Value:
+    return descriptor[3].field(_ADDS_THREAD, 1) != 0
+
+
+@named("buffer_base({descriptor}, {scalar})", _BUFFER_NOTE)
+def _buffer_base(descriptor: Sequence[Value], scalar: Value) -> Value:
+    return select(_is_scratch(descriptor), LOCAL_WINDOW, join(descriptor[0], descriptor[1] & 0xFFFF) + scalar.to(U64))
+
+
+@named(
+    lambda descriptor, scalar, index, *_: "{offset}" if index is ZERO else "({index} * stride({descriptor}) + {offset})"
+)
+def _buffer_offset(descriptor: Sequence[Value], scalar: Value, index: Value, offset: Value, wave_size: int) -> Value:
     # In scratch, the scalar parts of an address count the bytes of all lanes.
-    own = (base_low + scalar >> op.processor.wave_size.bit_length() - 1) + offset
-    base = select(is_scratch, LOCAL_WINDOW, join(base_low, base_high & 0xFFFF) + scalar.to(U64))
-    low = select(is_scratch, own, index * stride + offset)
-    return Address(Space.GLOBAL | Space.LOCAL, low, ZERO, base, alignment=1), is_scratch | inside
+    own = (descriptor[0] + scalar >> wave_size.bit_length() - 1) + offset
+    return select(_is_scratch(descriptor), own, index * descriptor[1].field(16, 14) + offset)
+
+
+@named("is_in_buffer({descriptor}, {place})")
+def _is_in_buffer(descriptor: Sequence[Value], place: Value, size: int) -> Value:
+    return _is_scratch(descriptor) | (place.to(U64) + size <= descriptor[2].to(U64))
+
+
+def _buffer_address(op: Operation, lanes: Operand, size: int) -> tuple[Address, Value]:
+    descriptor, scalar, vector = op.words(op.take()), op.bits(op.take()), op.words(lanes) if lanes.registers else []
+    index = vector.pop(0) if (indexed := op.has("idxen")) else ZERO
+    offset = _offset(op) + (vector.pop(0) if op.has("offen") else 0)
+    low = _buffer_offset(descriptor, scalar, index, offset, op.processor.wave_size)
+    address = Address(Space.GLOBAL | Space.LOCAL, low, ZERO, _buffer_base(descriptor, scalar), alignment=1)
+    return address, _is_in_buffer(descriptor, *((index, 1) if indexed else (offset, size)))
 
 
 def _address(op: Operation, space: str, lanes: Operand, size: int) -> tuple[Address, Value]:

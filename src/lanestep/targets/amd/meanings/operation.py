@@ -20,7 +20,7 @@ from lanestep.targets.amd.meanings.lane_patterns import moved_across_lanes
 from lanestep.targets.amd.processors import EXEC, M0, MODE, SCC, VCC, S
 
 Meaning = Callable[..., None]
-MEANINGS: list[tuple[re.Pattern[str], Meaning]] = []
+MEANINGS: list[tuple[str, Meaning]] = []
 ZERO = const(0, U32)
 NARROW_FORMATS = {"f16": HALF, "bf16": BFLOAT}
 _SELECTS = {
@@ -40,7 +40,7 @@ def meaning(pattern: str) -> Callable[[Meaning], Meaning]:
     """For the mnemonics that match. The function is given the operation, and the pattern's groups."""
 
     def register(function: Meaning) -> Meaning:
-        MEANINGS.append((re.compile(pattern), function))
+        MEANINGS.append((pattern, function))
         return function
 
     return register

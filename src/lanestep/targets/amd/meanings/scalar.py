@@ -5,7 +5,17 @@ import re
 from collections.abc import Callable
 
 from lanestep.engine.memory import CODE_WINDOW
-from lanestep.lanes.functions import count_ones, halves, leading_zeros, maximum, minimum, reverse_bits, trailing_zeros
+from lanestep.lanes.functions import (
+    count_ones,
+    halves,
+    join,
+    leading_zeros,
+    maximum,
+    minimum,
+    reverse_bits,
+    trailing_zeros,
+)
+from lanestep.lanes.naming import named
 from lanestep.lanes.trace import Registers
 from lanestep.lanes.values import FALSE, I32, I64, TRUE, U32, U64, Value, const, select
 from lanestep.targets.amd.instruction import Operand
@@ -130,13 +140,17 @@ def bit_mask(op: Operation, name: str) -> None:
     op.put(result, (1 << width) - 1 << start, name)
 
 
+@named("every_fourth_bit({quads})")
+def _gathered(quads: Value) -> Value:
+    return sum((quads.field(4 * at, 1) << at for at in range(quads.type.bits // 4)), const(0, quads.type))
+
+
 @meaning(f"s_(not|wqm|quadmask|bcnt0_i32|bcnt1_i32)_{_BITS}")
 def count_or_spread(op: Operation, function: str, name: str) -> None:
     result, x = op.take(), op.source(name)
     quads = (x | x >> 1 | x >> 2 | x >> 3) & 0x1111111111111111
-    gathered = sum((quads.field(4 * at, 1) << at for at in range(x.type.bits // 4)), const(0, x.type))
     counts = {"bcnt0_i32": count_ones(~x).to(U32), "bcnt1_i32": count_ones(x).to(U32)}
-    _put_and_test(op, result, {"not": ~x, "wqm": quads * 15, "quadmask": gathered, **counts}[function])
+    _put_and_test(op, result, {"not": ~x, "wqm": quads * 15, "quadmask": _gathered(quads), **counts}[function])
 
 
 @meaning("s_(ff0|ff1|ctz|clz|flbit|cls)_i32(?:_([biu](?:32|64)))?")
@@ -157,10 +171,14 @@ def extend(op: Operation, name: str) -> None:
     op.put(op.take(), from_bits(op.source(), name))
 
 
+@named("each_bit_twice({x})")
+def _doubled(x: Value) -> Value:
+    return sum((x.field(at, 1) * 3 << 2 * at for at in range(32)), const(0, U64))
+
+
 @meaning("s_bitreplicate_b64_b32")
 def replicate(op: Operation) -> None:
-    result, x = op.take(), op.source().to(U64)
-    op.put(result, sum((x.field(at, 1) * 3 << 2 * at for at in range(32)), const(0, U64)), "b64")
+    op.put(op.take(), _doubled(op.source().to(U64)), "b64")
 
 
 @meaning(f"s_bitset([01])_{_BITS}")
@@ -196,11 +214,15 @@ def branch(op: Operation, condition: str | None) -> None:
     op.trace.branch(op.instruction.target or 0, taken)
 
 
+@named("code_address({offset})")
+def _code_address(op: Operation, offset: int) -> Value:
+    return join(op.trace.immediate(CODE_WINDOW + offset), const(CODE_WINDOW + offset >> 32, U32))
+
+
 @meaning("s_(getpc|setpc|swappc|call)_b64")
 def jump(op: Operation, kind: str) -> None:
     if kind != "setpc":
-        after = CODE_WINDOW + op.instruction.address + op.instruction.size
-        op.put_words(op.take(), [op.trace.immediate(after), const(after >> 32, U32)])
+        op.put_words(op.take(), halves(_code_address(op, op.instruction.address + op.instruction.size)))
     if kind == "call":
         branch(op, None)
     elif kind != "getpc":

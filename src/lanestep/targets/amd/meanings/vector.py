@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from lanestep.lanes import floats
 from lanestep.lanes.floats import DOUBLE, HALF, SINGLE, is_nan
 from lanestep.lanes.functions import LANE, clamp, halves, lanes_of, pick, trailing_zeros
+from lanestep.lanes.naming import named
 from lanestep.lanes.values import F64, FALSE, I64, TRUE, U32, U64, Type, Value, const, select
 from lanestep.targets.amd.instruction import Operand
 from lanestep.targets.amd.meanings.formulas import (
@@ -180,6 +181,10 @@ def choose(op: Operation, name: str) -> None:
     op.put(result, select(op.lanes(op.take() if op.operands else None), chosen, otherwise), name)
 
 
+@named(
+    "is_in_class({bits}, {classes})",
+    "the classes, from bit 0: signalling NaN, quiet NaN, -inf, -normal, -subnormal, -0, +0, +subnormal, +normal, +inf",
+)
 def _is_in_class(bits: Value, classes: Value, name: str) -> Value:
     format = {"f16": HALF, "f32": SINGLE, "f64": DOUBLE}[name]
     size, smallest = bits.field(0, format.bits - 1), 1 << format.fraction_bits

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from lanestep.core.errors import DecodeError, Location, ParseError
 from lanestep.core.launch import DefaultLaunch
+from lanestep.core.symbols import NamedRegisters, SharedArray, Symbols
 from lanestep.source.declarations import Declaration
 from lanestep.source.expressions import split_top_level
 from lanestep.source.lines import Line
@@ -46,6 +47,7 @@ class Assembled(NamedTuple):
     line: Line  # the .kernel line
     lines: Sequence[Line | int]  # of each instruction, or just its number
     warnings: list[tuple[Location, str]]
+    symbols: Symbols
 
     def location(self, index: int) -> Location | None:
         line = self.lines[index] if index < len(self.lines) else None
@@ -64,6 +66,7 @@ class KernelAssembler:
         self.fixed: Line | None = None
         self.lines: list[Line] = []
         self.labels: dict[str, int] = {}
+        self.shared: dict[str, SharedArray] = {}
         self.tables: list[tuple[Line, Declaration, int]] = []
 
     def read(self, line: Line) -> None:
@@ -112,6 +115,7 @@ class KernelAssembler:
         self.scope.claim(found.name)
         offset = found.place_after(self.image.shared, 16)
         self.scope.offsets[found.name] = self.scope.generation.reserved_shared + offset
+        self.shared[found.name] = SharedArray(self.scope.offsets[found.name], found.type, tuple(found.shape) or (1,))
         self.image.shared = offset + found.size
         if self.image.shared > (most := MAX_SHARED_BYTES if self.is_compiled else machine.MAX_STATIC_SHARED):
             limit = f"{most:,} bytes; ask for more at launch"
@@ -229,6 +233,10 @@ class KernelAssembler:
         if not (image.is_untouched and self.data.has_cubin):  # which then says all this already
             self.describe(listed, entries)
         warnings = [(entry.line.locate("NAN"), entry.warning) for entry in entries if entry.warning]
-        return Assembled(
-            image, source.defaults, source.line, [entry.line for entry in entries] or listed.lines, warnings
-        )
+        named = {
+            name: NamedRegisters(it.file, it.first, it.width, it.count) for name, it in self.scope.registers.items()
+        }
+        labels = {name: at for name, at in self.scope.labels.items() if "$" not in name}
+        symbols = Symbols({name: it for name, it in named.items() if name != DESCRIPTOR}, self.shared, labels)
+        lines = [entry.line for entry in entries] or listed.lines
+        return Assembled(image, source.defaults, source.line, lines, warnings, symbols)

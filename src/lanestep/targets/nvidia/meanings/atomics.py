@@ -7,6 +7,7 @@ from functools import partial
 from lanestep.lanes import floats
 from lanestep.lanes.floats import BFLOAT, DOUBLE, HALF, SINGLE, Format, Rounding
 from lanestep.lanes.functions import ACTIVE, LANE, ballot, halves, join, maximum, minimum, trailing_zeros
+from lanestep.lanes.naming import named
 from lanestep.lanes.trace import Address, Registers, Space, Use
 from lanestep.lanes.values import BOOL, F32, F64, I32, I64, TRUE, U32, U64, Type, Value, const, select
 from lanestep.targets.nvidia.encoding.operands import Operand
@@ -40,6 +41,7 @@ def _add_doubles(old: Value, addend: Value) -> Value:
     return with_double_nan(a + b, b, a)
 
 
+@named(lambda name, *_: name.lower() + "_{format}x2({old}, {other})")
 def _update_pairs(name: str, format: Format, old: Value, other: Value) -> Value:
     results = []
     for a, b in ([floats.unpack(word >> at, format) for word in (old, other)] for at in (0, 16)):
@@ -73,6 +75,7 @@ def update_of(op: Operation) -> tuple[Update, Type, int]:
 def arrive_before_hopper(op: Operation, barrier: Address) -> Value:
     """As the compiler sets it up, the high word counts up into its phase bit, and the low one tells from where."""
 
+    @named("arrive({old})", "arrive counts one arrival; after the last, the phase ends")
     def update(old: Value, one: Value) -> Value:
         expected, count = halves(old + (one << 32))
         return join(expected, select(count << 1 == 0, count | expected + 0x40000000, count))

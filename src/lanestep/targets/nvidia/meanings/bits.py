@@ -1,6 +1,7 @@
 """Logic, shifts, and other work on single bits and bytes."""
 
 from lanestep.lanes.functions import count_ones, halves, join, leading_zeros, minimum, reverse_bits
+from lanestep.lanes.naming import named
 from lanestep.lanes.values import I32, I64, U32, U64, Value, const, select
 from lanestep.targets.nvidia.encoding.operands import PT, Operand
 from lanestep.targets.nvidia.meanings.integer import packed
@@ -25,6 +26,8 @@ def truth_table(table: int, first: Value, *rest: Value) -> Value:
         if_clear, if_set = const(-low, first.type), const(-high, first.type)
     if low == high:
         return if_clear
+    if (1 << half) - 1 in (low, high) and 0 not in (low, high):
+        return first | if_clear if high > low else ~first | if_set
     return first ^ if_clear if low ^ high == (1 << half) - 1 else first & if_set | ~first & if_clear
 
 
@@ -68,6 +71,15 @@ def funnel_shift(op: Operation) -> None:
     op.put(result, shifted[op.has("HI")])
 
 
+@named(
+    "byte({low}, {high}, {selector})",
+    "byte(a, b, n) is byte n % 8 of a and then b; from n = 8 on, its sign eight times",
+)
+def _chosen_byte(low: Value, high: Value, selector: Value) -> Value:
+    byte = select(selector & 4 != 0, high, low).view(I32).field((selector & 3) * 8, 8)
+    return select(selector & 8 != 0, byte >> 7, byte)
+
+
 @meaning("PRMT", "UPRMT")
 def permute_bytes(op: Operation) -> None:
     result, (low, selectors, high) = op.take(), op.sources(3)
@@ -75,12 +87,7 @@ def permute_bytes(op: Operation) -> None:
         selectors = (const(sum(row << 16 * index for index, row in enumerate(mode)), U64) >> (selectors & 3) * 16).to(
             U32
         )
-    picked = []
-    for start in range(0, 16, 4):
-        selector = selectors.field(start, 4)
-        byte = select(selector & 4 != 0, high, low).view(I32).field((selector & 3) * 8, 8)
-        picked.append(select(selector & 8 != 0, byte >> 7, byte))
-    op.put(result, packed(8, picked))
+    op.put(result, packed(8, [_chosen_byte(low, high, selectors.field(start, 4)) for start in range(0, 16, 4)]))
 
 
 def _count(op: Operation, wraps: bool) -> Value:

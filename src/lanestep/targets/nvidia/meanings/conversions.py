@@ -3,6 +3,7 @@
 from lanestep.lanes import floats
 from lanestep.lanes.floats import BFLOAT, DOUBLE, HALF, SINGLE, Format, Rounding, bits_of, is_nan
 from lanestep.lanes.functions import clamp
+from lanestep.lanes.naming import named
 from lanestep.lanes.values import F32, F64, I32, U32, U64, Type, Value, select
 from lanestep.targets.nvidia.meanings.floating import canonical, double_source, quiet, with_double_nan
 from lanestep.targets.nvidia.meanings.half import narrow_bits, rectified
@@ -57,6 +58,20 @@ def round_to_whole(op: Operation) -> None:
     op.put(result, with_double_nan(whole, x) if format == DOUBLE else float_result(whole, format))
 
 
+@named("{value}", "a NaN keeps its sign and the top of its payload")
+def _with_payload(value: Value, double: Value, target: Format) -> Value:
+    bits, infinity = bits_of(double), (1 << target.bits - 1) - (1 << target.fraction_bits)
+    payload = bits.field(52 - target.fraction_bits, target.fraction_bits) | 1 << target.fraction_bits - 1
+    return select(is_nan(double), (bits >> 63 << target.bits - 1 | infinity | payload).to(U32), value)
+
+
+@named("f64({x})", "a NaN keeps its sign and its payload")
+def _widened(x: Value) -> Value:
+    bits = bits_of(x).to(U64)
+    nan = quiet((bits >> 31 << 63 | 0x7FF << 52 | bits.field(0, 23) << 29).view(F64))
+    return select(is_nan(x), nan, x.to(F64))
+
+
 @meaning("F2F")
 def float_to_float(op: Operation) -> None:
     result, target, source, mode, flushes = (
@@ -68,17 +83,11 @@ def float_to_float(op: Operation) -> None:
     )
     x = float_source(op, source, flushes)
     if target == DOUBLE:
-        bits = bits_of(x).to(U64)
-        nan = quiet((bits >> 31 << 63 | 0x7FF << 52 | bits.field(0, 23) << 29).view(F64))
-        op.put(result, select(is_nan(x), nan, x.to(F64)))
+        op.put(result, _widened(x))
         return
     value = floats.round_to(x, target, mode)
     value = float_result(floats.flush(value, target) if flushes else value, target).view(U32)
-    if source == DOUBLE:  # a double's NaN keeps its sign and the top of its payload
-        bits, infinity = bits_of(x), (1 << target.bits - 1) - (1 << target.fraction_bits)
-        payload = bits.field(52 - target.fraction_bits, target.fraction_bits) | 1 << target.fraction_bits - 1
-        value = select(is_nan(x), (bits >> 63 << target.bits - 1 | infinity | payload).to(U32), value)
-    op.put(result, value)
+    op.put(result, _with_payload(value, x, target) if source == DOUBLE else value)
 
 
 @meaning("I2I")

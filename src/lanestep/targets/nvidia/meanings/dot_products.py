@@ -10,12 +10,16 @@ from typing import NamedTuple
 from lanestep.lanes import floats
 from lanestep.lanes.floats import HALF, SINGLE, Format, Rounding
 from lanestep.lanes.functions import LANE, clamp, count_ones, fold, intrinsic, maximum, pick, table
+from lanestep.lanes.naming import named
 from lanestep.lanes.values import F32, F64, I32, I64, U32, Value, const, select
 from lanestep.targets.nvidia.machine import WARP_SIZE
 from lanestep.targets.nvidia.meanings.floating import with_double_nan
 from lanestep.targets.nvidia.meanings.small_floats import TF32, unpack_float
 
 Factors = Callable[[Value], list[tuple[Value, Value]]]
+
+
+LAYOUT = "mma(A, B, C) is A * B + C, with each matrix spread over the lanes as PTX's mma.sync lays it out"
 
 
 def factors_of(a: Sequence[Value], b: Sequence[Value], per_register: int) -> Factors:
@@ -105,6 +109,7 @@ def _accumulated(depth: int, factors: Factors, addends: Sequence[Value], add: Ca
     return fold(depth, addends, lambda k, *sums: [add(x, y, it) for (x, y), it in zip(factors(k), sums, strict=True)])
 
 
+@named("mma({a}, {b}, {addends})", LAYOUT)
 def double_products(a: Sequence[Value], b: Sequence[Value], addends: Sequence[Value]) -> list[Value]:
     def add(x: Value, y: Value, total: Value) -> Value:
         return with_double_nan(intrinsic("fma", x, y, total), y, total, x)
@@ -112,6 +117,7 @@ def double_products(a: Sequence[Value], b: Sequence[Value], addends: Sequence[Va
     return _accumulated(4 * len(b), factors_of(a, b, 1), addends, add)
 
 
+@named("mma({a}, {b}, {addends})", LAYOUT)
 def integer_products(
     a: Sequence[Value], b: Sequence[Value], addends: Sequence[Value], width: int, saturates: bool
 ) -> list[Value]:
@@ -125,6 +131,10 @@ def integer_products(
     return [(clamp(total, I32.lowest, I32.highest) if saturates else total).to(U32) for total in totals]
 
 
+@named(
+    "count_ones_mma({a}, {b}, {addends})",
+    "count_ones_mma is a matrix product of bits, with the instruction's AND or XOR in place of multiplying",
+)
 def bit_products(
     a: Sequence[Value], b: Sequence[Value], addends: Sequence[Value], combine: Callable[[Value, Value], Value]
 ) -> list[Value]:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from lanestep.lanes import floats
 from lanestep.lanes.floats import SINGLE, Rounding, bits_of, is_nan
 from lanestep.lanes.functions import clamp
+from lanestep.lanes.naming import named
 from lanestep.lanes.values import F32, F64, I32, U32, U64, Value, const, select
 from lanestep.targets.nvidia.meanings.integer import COMBINE, RELATIONS, Combine, set_predicates
 from lanestep.targets.nvidia.meanings.operation import Operation, alias, meaning
@@ -26,11 +27,13 @@ FLOAT_RELATIONS: dict[str, Combine] = {
 }
 
 
+@named("{x}", "a NaN result is 0x7fffffff")
 def canonical(x: Value) -> Value:
     """Single precision has one NaN, whatever went in."""
     return select(is_nan(x), NAN, x)
 
 
+@named("saturate({x})", "saturate(x) keeps x between 0 and 1, and makes a NaN 0")
 def saturated(x: Value) -> Value:
     return clamp(x, 0.0, 1.0)
 
@@ -93,10 +96,24 @@ def choose(op: Operation) -> None:
     op.put(result, select(op.predicate(), a, b))
 
 
+@named(
+    "wins({a}, {b}, {smaller})",
+    "wins(a, b, p): a is the smaller if p, else the larger; a number beats a NaN, and -0 is below +0",
+)
 def prefers_first(a: Value, b: Value, smaller: Value) -> Value:
     """For minimum and maximum: a number beats a NaN, and -0 is below +0."""
     greater = (a > b) | (a == b) & floats.is_negative(b) & ~floats.is_negative(a)
     return ~is_nan(a) & (is_nan(b) | greater ^ smaller)
+
+
+@named(
+    lambda a, b, smaller: (
+        (("max", "min")[smaller.detail] if smaller.op == "const" else "({smaller} ? min : max)") + "({a}, {b})"
+    ),
+    "in min and max, a number beats a NaN, and -0 is below +0",
+)
+def _winner(a: Value, b: Value, smaller: Value) -> Value:
+    return select(prefers_first(a, b, smaller), a, b)
 
 
 def extreme(op: Operation, numbers: Sequence[Value], smaller: Value, signs: Value | None) -> tuple[Value, Value]:
@@ -105,7 +122,7 @@ def extreme(op: Operation, numbers: Sequence[Value], smaller: Value, signs: Valu
     value = first = numbers[0]
     for other in numbers[1:]:
         is_poisoned = is_nan(value) | is_nan(other)
-        value = select(prefers_first(value, other, smaller), value, other)
+        value = _winner(value, other, smaller)
         value = select(is_poisoned, NAN, value) if "NAN" in op.instruction.modifiers else value
     chosen = value
     if "XORSIGN" in op.instruction.modifiers and signs is not None:
@@ -148,10 +165,12 @@ def check_division(op: Operation) -> None:
     op.put(result, (a <= -103) | (a >= 128) | (b <= -126) | (b >= 125) | (a - b <= -125) | (a - b >= 127))
 
 
+@named("quiet({x})")
 def quiet(x: Value) -> Value:
     return (bits_of(x) | 1 << 51).view(F64)
 
 
+@named("{value}", "a NaN result has the payload of a NaN source, if there is one")
 def with_double_nan(value: Value, *sources: Value) -> Value:
     """Double precision passes on the payload of the first NaN among `sources`."""
     nan = DOUBLE_NAN

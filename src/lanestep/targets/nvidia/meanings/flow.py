@@ -4,6 +4,7 @@ import re
 
 from lanestep.engine.memory import CODE_WINDOW
 from lanestep.lanes.functions import ACTIVE, PRESENT, ballot, first_active, wave_property
+from lanestep.lanes.naming import named
 from lanestep.lanes.trace import Registers
 from lanestep.lanes.values import TRUE, U32, U64, Value, const, select
 from lanestep.targets.nvidia.encoding.forms import WORD_BYTES
@@ -14,10 +15,12 @@ from lanestep.targets.nvidia.meanings.operation import ZERO, Operation, meaning
 _COUNT, _AND, _OR = range(3)
 
 
+@named("code_address({offset})")
 def _code_address(op: Operation, offset: int) -> Value:
     return op.bits(Operand("I", (CODE_WINDOW + offset,)), U64)
 
 
+@named("is_any_elsewhere({members})")
 def _is_divergent(members: Value) -> Value:
     """Whether any of `members` is somewhere else."""
     return members.to(U64) & wave_property("live") & ~ballot(PRESENT) != 0

@@ -3,6 +3,7 @@
 from lanestep.lanes import floats
 from lanestep.lanes.floats import BFLOAT, HALF, Format, Rounding, is_nan
 from lanestep.lanes.functions import intrinsic, maximum
+from lanestep.lanes.naming import named
 from lanestep.lanes.values import BOOL, F32, Value, const, select
 from lanestep.targets.nvidia.encoding.operands import RZ, Operand
 from lanestep.targets.nvidia.meanings.floating import FLOAT_RELATIONS, canonical, extreme, saturated, zero_wins
@@ -14,11 +15,13 @@ _SWIZZLES = {".H0_H0": (0, 0), ".H1_H1": (16, 16), ".H0_NH1": (16, 0)}
 _MINUS_ZERO_PRODUCT = [Operand("R", (RZ,), ("-",)), Operand("R", (RZ,))]
 
 
+@named("{x}", "a NaN result has all bits set but the sign")
 def narrow_bits(x: Value, format: Format) -> Value:
     """`x` must fit the format exactly. Its one NaN has all bits set but the sign."""
     return select(is_nan(x), (1 << format.bits - 1) - 1, floats.pack(x, format))
 
 
+@named("relu({x})", "relu(x) is max(x, 0), and keeps a NaN")
 def rectified(x: Value) -> Value:
     return select(is_nan(x), x, maximum(x, 0.0))
 

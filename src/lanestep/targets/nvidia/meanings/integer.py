@@ -4,6 +4,7 @@ import operator
 from collections.abc import Callable, Sequence
 
 from lanestep.lanes.functions import LANE, fold, halves, maximum, minimum
+from lanestep.lanes.naming import named
 from lanestep.lanes.values import FALSE, I32, I64, TRUE, U32, U64, Type, Value, const, select
 from lanestep.targets.nvidia.encoding.operands import PT, Operand
 from lanestep.targets.nvidia.meanings.operation import ZERO, Operation, alias, meaning
@@ -41,13 +42,18 @@ def _next_terms(op: Operation, type: Type = U32) -> list[Value]:
     return _terms(op, operand, op.bits(operand, type))
 
 
+@named("carry({before}, {term})", "carry(a, b) holds if a + b overflows, as unsigned numbers")
+def _carries(before: Value, term: Value, total: Value) -> Value:
+    return total < term
+
+
 def _add(terms: Sequence[Value]) -> tuple[Value, list[Value]]:
     """The sum, and whether adding each further term carried."""
     total, carries = terms[0], []
     for term in terms[1:]:
         if not term.is_constant(0):
-            total += term
-            carries.append(total < term)
+            before, total = total, total + term
+            carries.append(_carries(before, term, total))
     return total, carries
 
 
@@ -151,6 +157,7 @@ def _parts(op: Operation, count: int) -> tuple[int, list[list[Value]]]:
     ]
 
 
+@named("pack{width}({parts:joined})", "pack joins the low bits of its arguments, the highest first")
 def packed(width: int, parts: Sequence[Value]) -> Value:
     """A word from the low bits of each part, the first lowest."""
     return sum((part.view(U32).field(0, width) << width * index for index, part in enumerate(parts)), ZERO)
@@ -159,7 +166,7 @@ def packed(width: int, parts: Sequence[Value]) -> Value:
 @meaning("VIADD")
 def add_parts(op: Operation) -> None:
     result, (width, parts) = op.take(), _parts(op, 2)
-    op.put(result, packed(width, [a + b for a, b in parts]))
+    op.put(result, packed(width, [a + b for a, b in parts]) if width < 32 else parts[0][0] + parts[0][1])
 
 
 @meaning("VIMNMX", "IMNMX", "VIMNMX3", "VIADDMNMX")
@@ -180,7 +187,7 @@ def extreme(op: Operation) -> None:
         for other in others:
             best = select(smaller, minimum(best, other), maximum(best, other))
         winners.append(maximum(best, 0) if rectify else best)
-    op.put(result, winners[0] if width == 64 else packed(width, winners))
+    op.put(result, winners[0] if width >= 32 else packed(width, winners))
 
 
 @meaning("CLMAD")

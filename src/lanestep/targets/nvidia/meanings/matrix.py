@@ -5,9 +5,11 @@ from collections.abc import Sequence
 
 from lanestep.lanes.floats import BFLOAT, HALF, SINGLE, Format, is_nan
 from lanestep.lanes.functions import LANE, join, pick
+from lanestep.lanes.naming import named
 from lanestep.lanes.values import F64, I32, U32, Value, select
 from lanestep.targets.nvidia.meanings.conversions import float_result
 from lanestep.targets.nvidia.meanings.dot_products import (
+    LAYOUT,
     Adder,
     bit_products,
     double_products,
@@ -52,10 +54,12 @@ def float_formats(op: Operation) -> list[Format]:
     return [*[op.option({"BF16": BFLOAT, "TF32": TF32}, HALF)] * 2, output]
 
 
+@named("mma({a}, {b}, {c})", LAYOUT)
 def float_products(
-    op: Operation, a: list[Value], b: list[Value], c: Sequence[Value], formats: list[Format]
+    op: Operation, a: list[Value], b: list[Value], c: Sequence[Value], formats: list[Format], negated: Sequence[bool]
 ) -> list[Value]:
-    """`a` and `b` are items, and `c` and the result registers."""
+    """Of registers."""
+    a, b = ([-it if negated[at] else it for it in items_of(words, formats[at])] for at, words in enumerate((a, b)))
     generation, output = op.generation, formats[2]
     kept_bits = generation.byte_product_bits if formats[0].bits == 8 else generation.product_bits
     sums = Adder(kept_bits, generation.product_group_bits).products(a, b, items_of(c, output), formats)
@@ -70,8 +74,7 @@ def multiply_floats(op: Operation) -> None:
         raise op.unsupported("Volta's shape")
     negated = ["-" in operand.marks for operand in op.remaining[:2]]
     registers = _factor_registers(op, halves, depth * (32 if formats[0] == TF32 else formats[0].bits))
-    a, b = ([-item if negated[at] else item for item in items_of(registers[at], formats[at])] for at in (0, 1))
-    op.put(result, *float_products(op, a, b, _registers(op, formats[2].bits // 8), formats))
+    op.put(result, *float_products(op, *registers, _registers(op, formats[2].bits // 8), formats, negated))
 
 
 @meaning("IMMA")

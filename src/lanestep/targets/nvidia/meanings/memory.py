@@ -3,6 +3,7 @@
 from lanestep.engine.layout import REGION_SHIFT
 from lanestep.engine.memory import LOCAL_WINDOW, SHARED_WINDOW
 from lanestep.lanes.functions import LANE, halves, join, pick, table, wave_property
+from lanestep.lanes.naming import named
 from lanestep.lanes.trace import Address, Space, Use
 from lanestep.lanes.values import I8, I16, TRUE, U8, U16, U32, U64, Type, Value, const, select
 from lanestep.targets.nvidia.encoding.operands import RZ, Operand
@@ -77,6 +78,10 @@ def store(op: Operation) -> None:
     op.trace.store(address, [word.to(type) for word in op.words(op.take(), count)])
 
 
+@named(
+    "read_or_zero({wanted})",
+    "read_or_zero reads the source but for as many last bytes as the low bits of its address say, which become zeros",
+)
 def _load_with_zero_fill(op: Operation, source: Address, count: int, wanted: Value) -> list[Value]:
     """The low bits of the address say how many bytes at the end are not read, and become zeros."""
     low, high = halves(join(source.low, source.high) + source.offset)
@@ -138,10 +143,15 @@ def store_matrices(op: Operation) -> None:
             op.trace.store(place, [(word >> 16 * half).to(Type("u", 32 // len(places)))])
 
 
-def lies_in(address: Address, space: Space) -> Value:
-    region = (join(address.low, address.high) + address.offset).view(U64) >> REGION_SHIFT
+@named("is_in_{space}({pointer})")
+def _points_into(pointer: Value, space: Space) -> Value:
+    region = pointer.view(U64) >> REGION_SHIFT
     shared, local = (region == window >> REGION_SHIFT for window in _WINDOWS.values())
     return {Space.SHARED: shared, Space.LOCAL: local, Space.GLOBAL: ~(shared | local)}[space]
+
+
+def lies_in(address: Address, space: Space) -> Value:
+    return _points_into(join(address.low, address.high) + address.offset, space)
 
 
 @meaning("QSPC")

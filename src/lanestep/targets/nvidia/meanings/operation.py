@@ -51,6 +51,7 @@ class Operation:
         self._modifiers = list(instruction.modifiers)
         self._operands = list(instruction.operands)
         self._marks: list[tuple[Operand, list[str]]] = []
+        self._results: list[Operand | None] = []
         self.next_step(trace)
 
     def next_step(self, trace: Trace | None = None) -> None:
@@ -103,6 +104,11 @@ class Operation:
     @property
     def remaining(self) -> Sequence[Operand]:
         return self._operands
+
+    @property
+    def results(self) -> set[int]:
+        """Which of the operands are."""
+        return {at for at, (taken, _) in enumerate(self._marks) if any(taken is it for it in self._results)}
 
     def take(self) -> Operand:
         if not self._operands:
@@ -199,6 +205,7 @@ class Operation:
         """Write to a register and those after it. 64 bits take two."""
         if operand is not None and operand.kind not in ZERO_REGISTER:
             raise self.unsupported(f"the operand {spell(operand)}")
+        self._results.append(operand)
         if operand is None or operand.number == ZERO_REGISTER[operand.kind]:
             return
         words = [word for value in values for word in (halves(value) if value.type.bits == 64 else (value,))]

@@ -3,6 +3,7 @@
 from lanestep.lanes import floats
 from lanestep.lanes.floats import BFLOAT, HALF, Format, is_nan
 from lanestep.lanes.functions import clamp
+from lanestep.lanes.naming import named
 from lanestep.lanes.values import F32, Value, select
 from lanestep.targets.nvidia.meanings.floating import NAN
 from lanestep.targets.nvidia.meanings.half import narrow_bits, rectified
@@ -15,6 +16,7 @@ BYTE_FORMATS = {"E4M3": E4M3, "E5M2": E5M2}
 _WIDER, _SCALE, _LARGEST_E4M3 = Format(5, 3), 2.0**8, 448.0
 
 
+@named("{format}({bits})")
 def unpack_float(bits: Value, format: Format) -> Value:
     if format != E4M3:
         return floats.unpack(bits, format)

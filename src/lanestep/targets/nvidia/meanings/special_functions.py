@@ -6,12 +6,14 @@ from collections.abc import Callable
 from lanestep.lanes import floats
 from lanestep.lanes.floats import BFLOAT, HALF, SINGLE, Format, Rounding, bits_of, is_finite, is_nan, is_negative
 from lanestep.lanes.functions import halves, intrinsic, join, minimum
+from lanestep.lanes.naming import named
 from lanestep.lanes.values import F32, F64, I32, I64, U32, Value, const, select
 from lanestep.targets.nvidia.meanings.conversions import float_result, float_source
 from lanestep.targets.nvidia.meanings.interpolation import interpolated
 from lanestep.targets.nvidia.meanings.operation import ZERO, Operation, meaning
 
 _ONE = 1 << 23
+_INTERPOLATED = "the chip approximates by a quadratic from a table, to about 22 bits, and the emulator has that table"
 
 
 def _parts(x: Value) -> tuple[Value, Value]:
@@ -28,12 +30,14 @@ def _floor(x: Value) -> Value:
     return floats.round_whole(x, Rounding.DOWN)
 
 
+@named("approximate(1 / {x})", _INTERPOLATED)
 def _reciprocal(x: Value) -> Value:
     exponent, fraction = _parts(x)
     value = floats.with_sign_of(_scaled(interpolated("rcp", fraction, 7), -exponent), x)
     return select(is_finite(x) & (x != 0), value, 1.0 / x)
 
 
+@named("approximate({name}({x}))", _INTERPOLATED)
 def _root(name: str, x: Value) -> Value:
     exponent, fraction = _parts(x)
     fraction |= (exponent.view(U32) & 1) << 23
@@ -43,6 +47,7 @@ def _root(name: str, x: Value) -> Value:
     return select(is_finite(x) & (x > 0), value, select(x < 0, math.nan, x if name == "sqrt" else 1.0 / x))
 
 
+@named("approximate(log2({x}))", _INTERPOLATED)
 def _logarithm(x: Value) -> Value:
     """The sum keeps 36 bits. A negative one is turned by inverting its bits, which loses one unit."""
     exponent, fraction = _parts(x)
@@ -51,6 +56,7 @@ def _logarithm(x: Value) -> Value:
     return select(is_finite(x) & (x > 0), value, select(x == 0, -math.inf, select(x < 0, math.nan, x)))
 
 
+@named("approximate(exp2({x}))", _INTERPOLATED)
 def _power(x: Value) -> Value:
     """A negative argument is turned by inverting its bits, unless it is whole."""
     size = floats.to_integer(minimum(abs(x), 200.0) * float(_ONE), I32, Rounding.ZERO)
@@ -58,6 +64,7 @@ def _power(x: Value) -> Value:
     return select(is_nan(x), x, _scaled(interpolated("ex2", fixed.view(U32) & _ONE - 1), (fixed >> 23) - 1))
 
 
+@named(lambda x, quarters, is_odd: f"approximate({'sin' if is_odd else 'cos'}(2 pi * {{x}}))", _INTERPOLATED)
 def _sine(x: Value, quarters: int, is_odd: bool) -> Value:
     """Of turns. The second quarter is the first with the fraction's bits inverted."""
     fixed = floats.to_integer((abs(x) - _floor(abs(x))) * (4.0 * _ONE), I32, Rounding.ZERO).view(U32) + quarters * _ONE
@@ -66,6 +73,7 @@ def _sine(x: Value, quarters: int, is_odd: bool) -> Value:
     return select(is_finite(x), select(is_below, -value, value), math.nan)
 
 
+@named("approximate(tanh({x}))")
 def _tanh(x: Value) -> Value:
     """The records have too few results to find its table, so between these bounds it is the true function."""
     true = intrinsic("tanh", x).to(F32).to(F64)
@@ -84,6 +92,7 @@ _FUNCTIONS: dict[str, Callable[[Value], Value]] = {
 }
 
 
+@named("cut_to_{format}({value})", "cutting rounds toward zero")
 def _cut(value: Value, format: Format) -> Value:
     """Toward zero, except that what is too large is infinite."""
     too_large = abs(value) >= 2.0 ** (format.bias + 1)

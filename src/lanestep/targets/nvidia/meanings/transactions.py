@@ -6,6 +6,7 @@ and that they are negated; its code for a wait shows the phase. The bytes that a
 
 from lanestep.engine.memory import SHARED_WINDOW
 from lanestep.lanes.functions import ACTIVE, LANE, ballot, first_active, halves, join, trailing_zeros, wave_property
+from lanestep.lanes.naming import named
 from lanestep.lanes.trace import Address, Registers, Space, Use
 from lanestep.lanes.values import TRUE, U32, U64, Value, const, select
 from lanestep.targets.nvidia.encoding.operands import URZ, Operand
@@ -23,6 +24,7 @@ def _shared(offset: Value, use: Use = Use.PLAIN) -> Address:
     return Address(Space.SHARED, offset, const(SHARED_WINDOW >> 32, U32), use=use)
 
 
+@named("is_first_active_lane")
 def _first_lane() -> Value:
     return trailing_zeros(ballot(ACTIVE)).to(U32) == LANE
 
@@ -32,6 +34,10 @@ def _arrive(
 ) -> Value:
     """Each lane in turn. Returns the barrier as it was."""
 
+    @named(
+        "arrive({old}, {arrivals}, {due})",
+        "arrive counts arrivals, and bytes that are due; when none of either is left, the phase ends",
+    )
     def update(old: Value, arrivals: Value, due: Value) -> Value:
         expected = ((old >> _EXPECTED) + (arrivals if drops else 0)).field(0, _COUNT_BITS)
         pending, due = ((old >> _PENDING) + arrivals).field(0, _COUNT_BITS), ((old >> _DUE) + due).field(0, _DUE_BITS)

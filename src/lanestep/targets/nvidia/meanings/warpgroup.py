@@ -9,11 +9,12 @@ from collections.abc import Callable
 from lanestep.engine.memory import SHARED_WINDOW
 from lanestep.lanes.floats import HALF
 from lanestep.lanes.functions import LANE, wave_property
+from lanestep.lanes.naming import named
 from lanestep.lanes.trace import Address, Registers, Space, Use
 from lanestep.lanes.values import TRUE, U16, U32, Value, const, select
 from lanestep.targets.nvidia.encoding.operands import RZ, Operand
 from lanestep.targets.nvidia.machine import MATRIX_GROUPS, MATRIX_ISSUES
-from lanestep.targets.nvidia.meanings.dot_products import bit_products, integer_products, items_of
+from lanestep.targets.nvidia.meanings.dot_products import bit_products, integer_products
 from lanestep.targets.nvidia.meanings.integer import COMBINE, packed
 from lanestep.targets.nvidia.meanings.matrix import INTEGER_ITEMS, float_formats, float_products
 from lanestep.targets.nvidia.meanings.operation import Operation, meaning
@@ -30,7 +31,7 @@ class _Tile:
     """A matrix in shared memory, by its descriptor. A line is a row of A or a column of B, and has 32 bytes along K."""
 
     def __init__(self, op: Operation, register: int, is_transposed: bool) -> None:
-        self.op, self.is_transposed = op, is_transposed
+        self.op, self.is_transposed, self.register = op, is_transposed, register
         low, high = op.registers("UR", register, 2)
         self.start, self.leading, self.stride = (
             word.field(at, 14) << 4 for word, at in ((low, 0), (low, 16), (high, 0))
@@ -44,6 +45,10 @@ class _Tile:
         address = Address(Space.SHARED, place, const(SHARED_WINDOW >> 32, U32), use=Use.UNCOUNTED)
         return self.op.trace.load(address, U32 if is_word else U16)[0].to(U32)
 
+    @named(
+        lambda self, line, block: f"tile(UR[{self.register}:{self.register + 1}], {{line}}, {block})",
+        "tile(descriptor, line, half) is this lane's part of a row of A or a column of B in shared memory",
+    )
     def word(self, line: Value, block: int) -> Value:
         """What a register of mma.sync would hold in this lane."""
         if not self.is_transposed:
@@ -70,12 +75,7 @@ def _arithmetic(op: Operation, negated: tuple[bool, bool]) -> tuple[Multiply, in
             [it.view(left) for it in a], [it.view(right) for it in b], c, 8, saturates
         ), 4
     formats = float_formats(op)
-
-    def multiply(a: list[Value], b: list[Value], c: list[Value]) -> list[Value]:
-        a, b = ([-it if negated[at] else it for it in items_of(words, formats[at])] for at, words in enumerate((a, b)))
-        return float_products(op, a, b, c, formats)
-
-    return multiply, 2 if formats[2] == HALF else 4
+    return lambda a, b, c: float_products(op, a, b, c, formats, negated), 2 if formats[2] == HALF else 4
 
 
 def _part(operand: Operand, skipped: int) -> Operand:

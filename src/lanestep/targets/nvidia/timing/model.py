@@ -99,7 +99,7 @@ class Model:
         least = self.data["stalls"].get(facts.mnemonic, 1 if is_plain else MAX_STALL)
         habit = habits.get(habit_name(following), habits.get("", 1))
         # Arithmetic has no reason to wait long, but for a dependence that the compiler settles early.
-        return int(max(2 if habit > 4 and facts.unit.startswith(_ARITHMETIC) else habit, least))
+        return int(max(2 if habit > 8 and facts.unit.startswith(_ARITHMETIC) else habit, least))
 
     def _estimates(self, rows: dict[str, dict[str, int]], earlier: str, later: str) -> list[int]:
         """A gap is about one port's time less the other's, so three that are confirmed tell a fourth."""

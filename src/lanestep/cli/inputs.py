@@ -1,0 +1,34 @@
+"""Open a command's FILE."""
+
+import sys
+from collections.abc import Sequence
+from typing import TypedDict
+
+from lanestep.api.examples import PREFIX, example_path
+from lanestep.api.loading import Request, load_bytes, read_input
+from lanestep.core.files import Buffer, read_stream
+from lanestep.core.module import Module
+
+
+def open_input(file: str) -> tuple[Buffer, str]:
+    if file == "-":
+        return read_stream(sys.stdin.buffer, "<stdin>"), "<stdin>"
+    return read_input(str(example_path(file.removeprefix(PREFIX))) if file.startswith(PREFIX) else file)
+
+
+class Source(TypedDict):
+    file: str
+    arch: str | None
+    wave_size: int | None
+    option: Sequence[str]
+    kernel: str | None
+    index: int | None
+
+
+def request_of(source: Source, everywhere: bool = False) -> Request:
+    return Request(source["arch"], source["wave_size"], source["option"], source["kernel"], source["index"], everywhere)
+
+
+def open_module(source: Source) -> Module:
+    data, name = open_input(source["file"])
+    return load_bytes(data, request_of(source), name)

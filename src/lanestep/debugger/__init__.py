@@ -1,0 +1,1 @@
+"""Step through a kernel on the emulator, forward and back."""

@@ -1,0 +1,101 @@
+"""Turn a breakpoint's condition into machine code, so that it costs little where it is false.
+
+What has no exact translation counts as true here. Every hit is then judged by the expression itself.
+"""
+
+import operator
+from collections.abc import Callable
+
+from lanestep.debugger.scope import AXES, INDICES, Scope
+from lanestep.engine.jit import jit
+from lanestep.lanes.functions import LANE, join, thread_index, wave_property
+from lanestep.lanes.trace import Trace
+from lanestep.lanes.values import BOOL, F32, F64, I32, I64, TRUE, U32, Value, const
+from lanestep.source.expressions import Node, parse
+
+_ARITHMETIC: dict[str, Callable[[Value, Value], Value]] = {"+": operator.add, "-": operator.sub, "*": operator.mul}
+_BITS: dict[str, Callable[[Value, Value], Value]] = {"&": operator.and_, "|": operator.or_, "^": operator.xor}
+_RELATIONS: dict[str, Callable[[Value, Value], Value]] = {
+    "<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge, "==": operator.eq,
+    "!=": lambda a, b: ~(a == b),
+}  # fmt: skip
+_VIEWS = {"i32": I32, "u32": U32, "f32": F32, "f64": F64, "i64": I64}
+
+
+class _Untranslatable(Exception):
+    pass
+
+
+def _widened(value: Value) -> Value:
+    return value.to(F64 if value.type.kind == "f" else I64)
+
+
+class _Translator:
+    def __init__(self, scope: Scope) -> None:
+        self.scope, self.trace = scope, Trace()
+
+    def index(self, name: str) -> Value:
+        (whole, _, axis), (width, height, _) = name.partition("."), self.scope.runner.launch.grid
+        if axis:
+            return thread_index(AXES.index(axis)) if whole == "thread" else wave_property(f"block_{axis}")
+        x, y, z = (wave_property(f"block_{axis}") for axis in AXES)
+        known = {
+            "lane": LANE,
+            "block": x + (y + z * height) * width,
+            "thread": LANE + wave_property("first_thread").to(U32),
+        }
+        return known.get(whole, wave_property("index"))
+
+    def name(self, text: str) -> Value:
+        if isinstance(number := self.scope.arguments.get(text), int | float):
+            return self.number(Node("number", number))
+        if (found := self.scope.registers(text)) is None:
+            if text.removeprefix("$") in INDICES and text not in (*self.scope.arguments, *self.scope.symbols.shared):
+                return _widened(self.index(text.removeprefix("$")))
+            raise _Untranslatable
+        (registers, type), words = found, self.trace.read(found[0])
+        view = _VIEWS.get(type.name if type else "i32" if registers.length == 1 else "")
+        if registers.file.type == BOOL:
+            return words[0].to(I64)
+        if view is None or view.bits != 32 * registers.length or registers.file.type != U32:
+            raise _Untranslatable
+        return _widened((join(*words) if words[1:] else words[0]).view(view))
+
+    def number(self, node: Node) -> Value:
+        if node.kind == "name":
+            return self.name(node.value)
+        if node.kind == "number" and abs(node.value) < 2**53:
+            return const(node.value, F64 if isinstance(node.value, float) else I64)
+        if node.kind == "unary" and node.value == "-":
+            return -self.number(node.children[0])
+        if node.kind == "binary" and node.value in (_ARITHMETIC | _BITS):
+            a, b = self.pair(node)
+            if a.type == I64 or node.value in _ARITHMETIC:
+                return (_ARITHMETIC | _BITS)[node.value](a, b)
+        raise _Untranslatable
+
+    def pair(self, node: Node) -> tuple[Value, Value]:
+        a, b = map(self.number, node.children)
+        return (a, b) if a.type == b.type else (a.to(F64), b.to(F64))
+
+    def may_hold(self, node: Node) -> Value:
+        if node.kind == "binary" and node.value in ("&&", "||"):
+            return _BITS[node.value[0]](*map(self.may_hold, node.children))
+        try:
+            if node.kind == "binary" and node.value in _RELATIONS:
+                return _RELATIONS[node.value](*self.pair(node))
+            is_negated = node.kind == "unary" and node.value == "!"
+            return (self.number(node.children[0] if is_negated else node) == 0) ^ (not is_negated)
+        except _Untranslatable:
+            return TRUE
+
+
+def break_handler(scope: Scope, conditions: list[str]) -> int:
+    """It stops where any of them may hold. An empty one always does."""
+    translator, program = _Translator(scope), scope.runner.program
+    trace = translator.trace
+    trace.guard = ~TRUE
+    for text in conditions:
+        trace.guard |= translator.may_hold(parse(text)) if text else TRUE
+    operands = tuple(program.linked(operand, 0) for operand in trace.operands)
+    return jit().break_handler(trace, operands, program.machine.wave_size)

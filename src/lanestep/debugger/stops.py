@@ -1,0 +1,61 @@
+"""What a session tells about where it stands."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple
+
+from lanestep.core.errors import Location
+
+Reason = Literal["start", "step", "breakpoint", "watch", "fault", "end", "interrupted"]
+
+
+class Parked(NamedTuple):
+    """Lanes that are not active."""
+
+    lanes: Sequence[int]
+    state: str  # such as "wait to rejoin"
+    address: int | None = None
+
+
+@dataclass(frozen=True)
+class Stop:
+    """Just before an instruction of the wave in focus."""
+
+    reason: Reason
+    message: str
+    time: int  # the steps that all waves have run
+    block: int
+    wave: int
+    lane: int
+    address: int
+    text: str
+    location: Location | None
+    active: Sequence[int]
+    parked: Sequence[Parked]
+    changed: Sequence[str]  # registers, since the stop before
+
+
+class Cause(NamedTuple):
+    """The instruction that wrote a value."""
+
+    time: int
+    block: int
+    wave: int
+    lane: int | None  # None if memory was written
+    address: int
+    text: str
+    location: Location | None
+    inputs: Mapping[str, Any]  # its registers before it ran
+
+
+@dataclass
+class Point:
+    """A breakpoint, or a watch if it has no addresses."""
+
+    number: int
+    text: str
+    condition: str = ""
+    addresses: Sequence[int] = ()
+    hits: int = 0
+    is_enabled: bool = True
+    is_temporary: bool = False

@@ -1,0 +1,125 @@
+"""Run blocks in the scheduler's order, and stop at any step. Compiled to machine code by `subset.py`.
+
+It stops just before an instruction, with the turn given to the wave that runs it. Stopping never changes the order.
+"""
+
+from lanestep.engine.layout import Cursor, Op, Status, Wave, Worker
+from lanestep.engine.primitives import at, copy, peek
+from lanestep.engine.scheduler import TURN, run_wave, start_block
+
+
+def has_changed(cursor: Cursor) -> int:
+    """One more than the number of a watched range that differs from its copy, which is then renewed."""
+    found = 0
+    for index in range(cursor.watch_count):
+        watched = cursor.watches[index]
+        skipped = watched.address & 7  # aligned words never reach into another page
+        for word in range((skipped + watched.size + 7) // 8):
+            left = skipped + watched.size - 8 * word
+            difference = peek(watched.address - skipped + 8 * word) ^ peek(watched.copy - skipped + 8 * word)
+            if word == 0:
+                difference &= -1 << 8 * skipped
+            if left < 8:
+                difference &= (1 << 8 * left) - 1
+            if difference != 0:
+                found = index + 1
+        if found == index + 1:
+            copy(watched.copy, watched.address, watched.size)
+    return found
+
+
+def give_turn(worker: Worker, cursor: Cursor) -> int:
+    while cursor.turn_left == 0:
+        if worker.live_waves == 0:
+            if worker.next_block == worker.end_block:
+                return Status.DONE
+            start_block(worker)
+            has_changed(cursor)  # a new block is no write
+            cursor.turn = -1
+        cursor.turn += 1
+        if cursor.turn == 0:
+            worker.culprit = -1
+        if cursor.turn == worker.wave_count:
+            cursor.turn = -1
+            if worker.culprit < 0:
+                return Status.DEADLOCK
+        else:
+            wave = at(Wave, worker.waves + cursor.turn * worker.wave_bytes)
+            if wave.live != 0 and wave.barrier == 0:
+                worker.culprit = cursor.turn
+                cursor.turn_left = TURN
+    return Status.RUNNING
+
+
+def allowed_steps(worker: Worker, cursor: Cursor) -> int:
+    """Zero if the goal is reached, or can no longer be."""
+    steps = cursor.until - cursor.time
+    if cursor.goal_wave >= 0 and worker.next_block > cursor.goal_block:
+        wave = at(Wave, worker.waves + cursor.goal_wave * worker.wave_bytes)
+        if worker.next_block - 1 > cursor.goal_block or wave.live == 0:
+            return 0
+        if cursor.turn == cursor.goal_wave and cursor.goal_clock - wave.clock < steps:
+            steps = cursor.goal_clock - wave.clock
+    if steps > cursor.turn_left:
+        steps = cursor.turn_left
+    if steps > 1 and (cursor.watch_count != 0 or cursor.passes != 0):
+        steps = 1
+    return steps
+
+
+def spend(worker: Worker, cursor: Cursor, steps: int) -> int:
+    wave = at(Wave, worker.waves + cursor.turn * worker.wave_bytes)
+    op = at(Op, wave.op)
+    handler = op.handler
+    if cursor.passes != 0:
+        op.handler = op.own_handler
+    before = worker.steps
+    status = run_wave(worker, wave, steps)
+    op.handler = handler
+    cursor.passes = 0
+    cursor.time += worker.steps - before
+    cursor.turn_left -= worker.steps - before
+    if wave.live == 0 or wave.barrier | wave.sleeps != 0:
+        cursor.turn_left = 0
+    return status
+
+
+def is_wanted(worker: Worker, cursor: Cursor) -> int:
+    if cursor.hit_wave < 0:
+        return 1
+    if cursor.turn == cursor.hit_wave and worker.next_block - 1 == cursor.hit_block:
+        lanes: int = worker.lanes & cursor.hit_lanes
+        return lanes
+    return 0
+
+
+def run_until(worker: Worker, cursor: Cursor) -> int:
+    """While it `records`, a breakpoint or a change only leaves its time in `last_hit`."""
+    status = give_turn(worker, cursor)
+    while status == Status.RUNNING:
+        steps = allowed_steps(worker, cursor)
+        if steps <= 0:
+            return Status.PAUSED
+        if steps > worker.step_limit - worker.steps:
+            steps = worker.step_limit - worker.steps
+        if steps == 0:
+            return Status.STEP_LIMIT
+        status = spend(worker, cursor, steps)
+        if status == Status.BREAK:
+            if is_wanted(worker, cursor) != 0:
+                cursor.last_hit = cursor.time
+                cursor.changed = 0
+                if cursor.records == 0:
+                    return status
+            cursor.passes = 1
+        elif status != Status.RUNNING and status != Status.PAUSED:
+            return status
+        changed = has_changed(cursor)
+        if changed != 0:
+            cursor.changed = changed
+            cursor.writer = cursor.turn
+            cursor.last_hit = cursor.time - 1
+        status = give_turn(worker, cursor)
+        if changed != 0 and cursor.records == 0:
+            return Status.CHANGED
+    return status

@@ -1,0 +1,1 @@
+"""What each instruction does, costs and looks like, on any target."""

@@ -1,0 +1,170 @@
+"""The prose of mnemonics.txt, filled in from the parts of a mnemonic."""
+
+import json
+import re
+from functools import cache
+from pathlib import Path
+from typing import NamedTuple
+
+from lanestep.core.manual import Entry
+
+_FOLDER = Path(__file__).parent
+_TYPE = re.compile(r"_(b?f16|[biuf]\d+|iu\d|[bf][fp]8)(?=_|$)")
+_STARTS = {
+    "v_pk_": "In each active lane, for both halves, ", "v_s_": "Once for the wave, on the vector unit, ",
+    "v_dual_": "In each active lane, as one of two operations that issue together, ", "v_": "In each active lane, ",
+    "s_": "Once for the wave, ",
+}  # fmt: skip
+_FLOATS = {
+    "f16": "halves",
+    "f32": "singles",
+    "f64": "doubles",
+    "bf16": "bfloat16 numbers",
+    "fp8": "E4M3 floats",
+    "bf8": "E5M2 floats",
+}
+_KINDS = {"i": "signed {}-bit integers", "u": "unsigned {}-bit integers", "b": "{}-bit values", "iu": "{}-bit integers"}
+_RELATIONS = {
+    "lt": "is below the second", "le": "is at most the second", "gt": "is above the second",
+    "ge": "is at least the second",
+    "eq": "equals the second", "ne": "differs from the second", "lg": "is below or above the second",
+    "o": "and the second are both numbers", "u": "or the second is a NaN", "f": "passes a test that always fails",
+    "t": "passes a test that always holds", "tru": "passes a test that always holds",
+}  # fmt: skip
+_WORDS = {
+    "min": "minimum", "max": "maximum", "lo": "low", "hi": "high", "sin": "sine", "cos": "cosine", "vcc": "VCC",
+    "exec": "EXEC",
+    "inc": "up", "dec": "down", "round": "rounding", "denorm": "subnormals", "inst": "instructions", "read": "load",
+    "write": "store",
+    "inv": "drops its lines", "wb": "writes its changed lines back", "discard": "drops lines without writing them back",
+    "flat": "memory through a generic pointer", "global": "global memory", "scratch": "the thread's own stack",
+    "buffer": "a buffer that a descriptor describes and bounds", **{it: it.upper() for it in ("and", "or", "xor",
+    "nand", "nor", "xnor")},
+}  # fmt: skip
+_COUNTERS = {
+    "load": "vector loads", "vm": "vector loads", "store": "vector stores", "vs": "vector stores",
+    "ds": "accesses to local memory",
+    "km": "scalar loads and messages", "lgkm": "local and scalar accesses", "exp": "exports",
+    "sample": "texture samples",
+    "bvh": "ray tests",
+}  # fmt: skip
+_UPDATES = {
+    "add": "adds", "sub": "subtracts", "rsub": "subtracts the old value from the operand",
+    "pk_add": "adds to both halves",
+    "min": "keeps the minimum", "max": "keeps the maximum", "and": "takes the AND", "or": "takes the OR",
+    "xor": "takes the XOR",
+    "inc": "counts up, and wraps to zero at the operand", "dec": "counts down, and wraps to the operand at zero",
+    "mskor": "clears the bits of a mask and sets others", "ordered_add": "adds, in the order of a ticket",
+    "wrap": "subtracts, or adds another operand if that would go below zero",
+    "cond_sub": "subtracts, unless that would go below zero",
+    "condxchg32": "replaces those words whose new value has its top bit set",
+    **dict.fromkeys(("swap", "wrxchg", "storexchg"), "replaces the value"),
+    **dict.fromkeys(("wrxchg2", "wrxchg2st64", "storexchg_2addr", "storexchg_2addr_stride64"), "replaces two values"),
+    **dict.fromkeys(("cmpswap", "cmpst", "cmpstore"), "replaces the value if it equals the expected one"),
+    **dict.fromkeys(("csub", "sub_clamp"), "subtracts, and stops at zero"),
+}  # fmt: skip
+_SIZES = {"ubyte": "u8", "sbyte": "i8", "byte": "b8", "ushort": "u16", "sshort": "i16", "short": "b16", "dword": "b32"}
+_SAMPLING = {
+    "c": "comparing with a depth", "l": "at a given level", "lz": "at level zero", "b": "with a bias on the level",
+    "d": "with given gradients", "cd": "with coarse gradients", "cl": "with a lowest level", "o": "with an offset",
+    "g16": "the gradients as halves", "h": "in a row", "mip": "at a given level",
+    "pck": "without converting its format",
+    "sgn": "extending signs", "nortn": "just to fetch it into the cache",
+}  # fmt: skip
+
+
+class Specimen(NamedTuple):
+    encoding: str
+    raw: str
+    text: str
+    targets: list[str]
+
+
+@cache
+def _index() -> dict[str, list[list[str]]]:
+    """tools/manual_indexes.py writes the file."""
+    index: dict[str, list[list[str]]] = json.loads((_FOLDER / "index.json").read_bytes())
+    return index
+
+
+def specimens(mnemonic: str) -> list[Specimen]:
+    return [Specimen(*row[:3], ["gfx" + it for it in row[3].split()]) for row in _index().get(mnemonic, ())]  # type: ignore[call-arg, arg-type]
+
+
+@cache
+def targets_by_mnemonic() -> dict[str, list[str]]:
+    return {
+        name: ["gfx" + it for it in dict.fromkeys(" ".join(row[3] for row in rows).split())]
+        for name, rows in _index().items()
+    }
+
+
+@cache
+def _rules() -> list[list[str]]:
+    lines = (_FOLDER / "mnemonics.txt").read_text(encoding="utf-8").splitlines()
+    return [
+        [it.strip(" |") for it in (line + " ").replace("| |", "|  |").replace("| |", "|  |").split(" | ")][:4]
+        for line in lines
+        if line[0] != "#"
+    ]
+
+
+def _type_words(name: str) -> str:
+    kind, bits = re.findall(r"\D+|\d+", name)
+    return _FLOATS.get(name) or _KINDS[kind].format(bits)
+
+
+def _size_words(size: str) -> str:
+    name = next(it for it in size.split("_") if it not in ("d16", "hi"))
+    name = f"b{32 * int(name[6:])}" if name.startswith("dwordx") else _SIZES.get(name, name)
+    words = f"{name[1:]} bits" + {"i": ", with their sign extended,", "u": ", extended with zeros,", "b": ""}[name[0]]
+    return words + f" (the {'high' if 'hi' in size else 'low'} half of the register)" * ("d16" in size)
+
+
+def _update_words(name: str) -> str:
+    types, plain = _TYPE.findall(name), re.sub(r"_(rtn|num|x2|flt|u?int)(?=_|$)", "", _TYPE.sub("", name))
+    kind = (
+        {"s": "signed numbers", "u": "unsigned numbers", "f": "floats"}.get(plain[0], "")
+        if plain not in _UPDATES
+        else ""
+    )
+    kind = _type_words(types[-1]) if types else kind or ("floats" if "flt" in name else "")
+    return (
+        _UPDATES[plain if plain in _UPDATES else plain[1:]]
+        + f", in {kind}" * bool(kind)
+        + " (64 bits)" * name.endswith("x2")
+    )
+
+
+def _group_words(mnemonic: str, prose: str, number: int, text: str) -> str:
+    """By what the prose has before it."""
+    before = prose.partition(f"{{{number}}}")[0]
+    if before.endswith("step: it ") or before.endswith("output: it "):
+        return _update_words(text)
+    if before.endswith(("loads ", "stores ")):
+        return _size_words(text)
+    if before.endswith("{t} ") and "cmp" in mnemonic:
+        return _RELATIONS.get(text) or f'fails the test "{_RELATIONS[text[1:]]}", as a NaN does'
+    if before.endswith("some "):
+        return _COUNTERS.get(text, text)
+    if mnemonic.startswith("image_"):
+        return "".join(f", {_SAMPLING[part]}" for part in text.split("_") if part)
+    return _WORDS.get(text, text)
+
+
+def entry(mnemonic: str) -> Entry:
+    start = next((it for it in _STARTS if mnemonic.startswith(it)), "")
+    stem, types = _TYPE.sub("", mnemonic)[len(start) :], _TYPE.findall(mnemonic) or ["b32"]
+    for pattern, prose, *others in _rules():
+        is_stem = pattern[0] == "*"
+        if (start or not is_stem) and (match := re.fullmatch(pattern.lstrip("*"), stem if is_stem else mnemonic)):
+            prose = re.sub(r"<(\S+):( .*?)>", lambda it: it[2] if re.search(it[1], mnemonic) else "", prose)
+            groups = {
+                f"{{{at}}}": _group_words(mnemonic, prose, at, it or "")
+                for at, it in enumerate(match.groups(), 1)
+                if f"{{{at}}}" in prose
+            }
+            for key, words in {**groups, "{t}": _type_words(types[-1]), "{r}": _type_words(types[0])}.items():
+                prose = prose.replace(key, words)
+            return Entry(_STARTS[start] * is_stem + prose if start else prose, *others)
+    raise KeyError(mnemonic)

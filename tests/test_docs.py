@@ -36,7 +36,8 @@ def test_the_editing_example(tmp_path, monkeypatch):
     assert not names["changes"].same_code
 
 
-def test_the_debuggers_example_and_commands():
+def test_the_debuggers_example_and_commands(monkeypatch):
+    monkeypatch.chdir(ROOT)
     exec(blocks("docs/debugger.md", "python")[0], names := {})
     assert names["cause"].text.startswith("FADD")
     page = (ROOT / "docs" / "debugger.md").read_text()

@@ -64,7 +64,7 @@ def allowed_steps(worker: Worker, cursor: Cursor) -> int:
         steps = cursor.turn_left
     if steps > 1 and (cursor.watch_count != 0 or cursor.passes != 0):
         steps = 1
-    return steps
+    return steps  # type: ignore[no-any-return]
 
 
 def spend(worker: Worker, cursor: Cursor, steps: int) -> int:

@@ -57,7 +57,10 @@ class Timeline:
         self._reviewed: tuple[int, frozenset[int]] = (0, frozenset())
         self._copies: list[Array] = []
         self._unsaved = 0.0  # seconds of running
-        own = [np.frombuffer(memoryview(self.runner.state), np.uint8), np.frombuffer(memoryview(self.cursor), np.uint8)[: Cursor.until.offset]]
+        own = [
+            np.frombuffer(memoryview(self.runner.state), np.uint8),
+            np.frombuffer(memoryview(self.cursor), np.uint8)[: Cursor.until.offset],
+        ]
         shared = [it for it in stage.areas if it.space == Space.GLOBAL and it.writable and it.size]
         buffers = [np.frombuffer(self.runner.host_bytes(0, it.address), np.uint8) for it in shared]
         self.checkpoints = Checkpoints([*own, *self.runner.memories, *buffers])

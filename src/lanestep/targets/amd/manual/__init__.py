@@ -106,7 +106,8 @@ class AmdManual:
     @staticmethod
     def example_inputs(instruction: AmdInstruction) -> dict[str, str]:
         spans = (it.registers for it in instruction.statements[0].operands if it.registers)
-        descriptors = [it for it in spans if it.file.uniform and it.length == 4 and "buffer" in instruction.mnemonic]
+        is_access = "buffer" in instruction.mnemonic and "prefetch" not in instruction.mnemonic
+        descriptors = [it for it in spans if it.file.uniform and it.length == 4 and is_access]
         return {
             f"s{it.first + at}": value for it in descriptors[-1:] for at, value in enumerate(("0", "0", "4096", "0"))
         }

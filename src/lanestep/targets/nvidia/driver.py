@@ -11,6 +11,7 @@ from typing import Any
 from lanestep.core.arguments import Arguments, Parameter
 from lanestep.core.errors import Error, KernelFault, LaunchError, ToolError
 from lanestep.core.launch import Launch, LaunchResult
+from lanestep.targets.nvidia.generations import runs_on
 from lanestep.targets.nvidia.machine import MAX_STATIC_SHARED
 
 INSTALL_HINT = "pip install 'cuda-bindings>=13'"
@@ -88,16 +89,10 @@ class Device:
 device = cache(Device)
 
 
-def _is_compatible(arch: str, device: str) -> bool:
-    """A chip runs the code of earlier ones of its family, except that for one very chip."""
-    code, chip = (int(name[3:].rstrip("af")) for name in (arch, device))
-    return not arch.endswith("a") and code // 10 == chip // 10 and code <= chip
-
-
 class GpuModule:
     def __init__(self, cubin: bytes, arch: str) -> None:
         self.device = device()
-        if self.device.arch != arch.rstrip("af") and not _is_compatible(arch, self.device.arch):
+        if not runs_on(arch, self.device.arch):
             raise LaunchError(f"this code is for {arch}, and the GPU ({self.device.name}) is {self.device.arch}")
         with self.device.current():
             self.handle = self.device.call("cuModuleLoadData", cubin)

@@ -57,7 +57,7 @@ class EditableInstruction:
         return f"{self._control()}{place}{opcode} {text}{self._braces}".rstrip()
 
 
-def _parsed(text: str) -> EditableInstruction:
+def parse_editable(text: str) -> EditableInstruction:
     lines = list(read_lines(text, "<text>"))
     if len(lines) != 1 or lines[0].label or lines[0].directive[0] not in ("", ".raw"):
         raise ParseError(f"expected one instruction, and no label, but found {quoted(text)}")
@@ -91,7 +91,7 @@ class Editor(Generic[Built]):
             if label := _LABEL.fullmatch(line):
                 self._labels[-1].append(label[1])
             elif line.startswith("    ") and _ADDRESS.search(line):
-                self._code.append(_parsed(line))
+                self._code.append(parse_editable(line))
                 self._labels.append([])
             else:
                 self._declarations.append(line)
@@ -108,7 +108,7 @@ class Editor(Generic[Built]):
     def __setitem__(self, index: int, instruction: EditableInstruction | str) -> None:
         """Text keeps the place of the instruction that it replaces, for line tables and the like."""
         if isinstance(instruction, str):
-            instruction = _parsed(instruction)
+            instruction = parse_editable(instruction)
             instruction.address = self._code[index].address
         self._code[index] = instruction
 
@@ -123,7 +123,7 @@ class Editor(Generic[Built]):
     def insert(self, index: int, instruction: EditableInstruction | str) -> None:
         """After any labels there, so that branches to that place run it."""
         index = slice(index, None).indices(len(self._code))[0]
-        self._code.insert(index, _parsed(instruction) if isinstance(instruction, str) else instruction)
+        self._code.insert(index, parse_editable(instruction) if isinstance(instruction, str) else instruction)
         self._labels.insert(index + 1, [])
 
     def label(self, index: int) -> str:

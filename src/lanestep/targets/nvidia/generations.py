@@ -23,6 +23,7 @@ class Generation:
     is_recorded: bool = False  # a chip has shown which words it refuses
     barrier_reads_sources: bool = False  # after a BAR.SYNC, the loads and stores before it have read their sources
     uniform_registers: int = 63
+    takes_constant_operands: bool = True  # compilers use c[...] in arithmetic, and not just in loads
     # Also in bank 0, for what PTX reads as special registers. Source has no names for these.
     other_constants: Mapping[str, int] = field(default_factory=dict)
     # How its tensor cores add (see dot_products.py). Hopper's f16 figures are recorded; the others are MMA-Sim's.
@@ -72,7 +73,7 @@ _AMPERE = replace(
 HOPPER = Generation(
     machine.PARAMETER_OFFSET, machine.DRIVER_CONSTANTS, "ULDC.64", False, machine.RESERVED_SHARED, 8,
     has_registers_in_header=False, has_compatibility_section=True, isa_version=0x101, workarounds=8, is_recorded=True,
-    product_bits=25, product_group_bits=256,
+    product_bits=25, product_group_bits=256, takes_constant_operands=False,
     other_constants={
         "parameter_address": 0x198, "constant_address": 0xD0, "nsmid": 0x10C, "reserved_shared": 0x114,
         "is_cluster": 0x140,
@@ -111,6 +112,16 @@ GENERATIONS = {
 SUPPORTED = ", ".join(
     f"sm_{number}" + f"[{'|'.join(suffixes)}]" * bool(suffixes) for number, (_, suffixes) in _BY_NUMBER.items()
 )
+
+
+def number_of(arch: str) -> int:
+    return int(base_of(arch)[3:])
+
+
+def runs_on(arch: str, chip: str) -> bool:
+    """A chip runs the code of earlier ones of its family, except that for one very chip."""
+    code, own = number_of(arch), number_of(chip)
+    return code == own or (not arch.endswith("a") and code // 10 == own // 10 and code < own)
 
 
 def base_of(arch: str) -> str:

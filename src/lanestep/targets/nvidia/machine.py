@@ -36,6 +36,7 @@ BANK_BYTES = 65536
 
 RESERVED_SHARED = 0x400  # the system's; a kernel's own shared memory starts here
 SPARE_REGISTERS = 2  # the compiler declares this many beyond those that it uses
+FIRST_KEPT_UNIFORM = 36  # the driver's functions may change the uniform registers below
 DRIVER_STACK = 1024  # what the driver gives each thread, if the kernel asks for less
 STACK_TOP = 0xFFFDC0
 

@@ -169,7 +169,11 @@ class KernelAssembler:
             scope.registers[DESCRIPTOR] = Named(DESCRIPTOR, "UR", 2, None, source.line)
         # The compiler leaves UR0 to UR3 alone, and so do we.
         taken = spelled_registers(line.text for line in self.lines) | {("UR", number) for number in range(4)}
-        allocate(scope.registers.values(), taken)
+        if DESCRIPTOR in scope.registers and any("CALL.ABS" in line.text.upper() for line in self.lines):
+            kept = taken | {("UR", number) for number in range(machine.FIRST_KEPT_UNIFORM)}
+            allocate([descriptor := scope.registers[DESCRIPTOR]], kept)
+            taken |= {("UR", descriptor.first), ("UR", descriptor.first + 1)}
+        allocate([it for it in scope.registers.values() if it.first < 0], taken)
         builder = CodeBuilder(self.table, scope, self.lines, self.labels, self.is_compiled)
 
         def filled_table() -> bytes:

@@ -102,6 +102,8 @@ class _Checker:
         while pending and graph.words:
             index = pending.pop()
             form, demands = graph.facts[index].form, control.demands(graph.words[index])
+            if graph.words[index] & control.REUSE_MASK:  # the facts are blind to these
+                form = graph.table.form_of(graph.words[index])
             if form is None or demands < 0 or demands & form.refused:
                 yield "warning", index, "this word is no known instruction, so nothing after it is checked"
                 continue

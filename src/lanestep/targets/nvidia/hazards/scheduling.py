@@ -194,6 +194,8 @@ class Scheduler:
         if not yields and graph.successors[index] == [index + 1] and graph.predecessors[index + 1] == [index]:
             is_fixed = not (self.tracker.late[index] or self.tracker.late[index + 1] or self.controls[index + 1].wait)
             flags = useful_flags(graph.facts[index], graph.facts[index + 1]) * is_fixed
+            if flags and graph.table.form_of(word & ~control.REUSE_MASK | flags | Control(1, False).bits) is None:
+                flags = 0  # some modifiers rule them out
         return word & ~control.REUSE_MASK | flags | given._replace(stall=stall, yields=yields).bits
 
     def run(self) -> list[int]:

@@ -18,7 +18,7 @@ def blocks(page, language):
 def test_the_readmes_kernel_and_commands(tmp_path):
     (tmp_path / "squares.sass").write_text(blocks("README.md", "")[0])
     commands = re.findall(r"^lanestep ([^#\n]*)", blocks("README.md", "sh")[1], re.MULTILINE)
-    assert len(commands) == 8
+    assert len(commands) == 9
     for command in commands:
         assert cli(*shlex.split(command), cwd=tmp_path).returncode == 0, command
 

@@ -89,6 +89,13 @@ def _estimate(timing: Timing, path: Sequence[int], waves: int, repeats: bool, li
     return Estimate(cycles, limit, busy, [addresses[place] for place in _longest_chain(issues)], rows)
 
 
+def occupancy_of(kernel: Kernel, block: int | Sequence[int] | None, shared: int) -> Occupancy:
+    timing = kernel._timing
+    threads = math.prod(dimensions(block, "block", kernel._BLOCK_LIMITS)) if block is not None else None
+    threads = whole_number(threads or timing.block_threads or USUAL_BLOCK, "the size of a block", 1, 1024)
+    return timing.occupancy(threads, whole_number(shared, "the size of shared memory", 0, 2**31))
+
+
 def analyze(kernel: Kernel, *, waves: int = 1, block: int | Sequence[int] | None = None, shared: int = 0) -> Analysis:
     """With `waves` warps on one SM, or waves on one compute unit. `block` and `shared` are for the occupancy."""
     if not isinstance(kernel, Kernel):
@@ -96,9 +103,7 @@ def analyze(kernel: Kernel, *, waves: int = 1, block: int | Sequence[int] | None
     timing, waves = kernel._timing, whole_number(waves, "the number of waves", 1, MOST_WAVES)
     if not timing.nodes:
         raise UnsupportedError(f"{kernel.name} has no instructions")
-    threads = math.prod(dimensions(block, "block", kernel._BLOCK_LIMITS)) if block is not None else None
-    threads = whole_number(threads or timing.block_threads or USUAL_BLOCK, "the size of a block", 1, 1024)
-    occupancy = timing.occupancy(threads, whole_number(shared, "the size of shared memory", 0, 2**31))
+    occupancy = occupancy_of(kernel, block, shared)
     live = flow.live_after(timing.nodes)
     counts = {name: [(it & file).bit_count() for it in live] for name, file in timing.files.items()}
     vectors = next(iter(counts.values()))

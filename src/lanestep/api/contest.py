@@ -37,7 +37,7 @@ def median_interval(values: Sequence[float]) -> tuple[float, float]:
     return ordered[outside], ordered[-1 - outside]
 
 
-def _difference(first: Any, second: Any, tolerance: float) -> str:
+def difference(first: Any, second: Any, tolerance: float) -> str:
     if first.tobytes() == second.tobytes():
         return ""
     if first.dtype.kind != "f":
@@ -65,7 +65,7 @@ def contest(
             result = kernel.launch(grid, block, [*outputs[index].values()], shared=shared, device=device, check=check)
             times[index].extend([max(result.seconds, 1e-9)] * (turn >= _WARM_UPS))
     ratios = [first / second for first, second in zip(*times, strict=True)]
-    found = {name: _difference(outputs[0][name], outputs[1][name], tolerance) for name in plan.arrays}
+    found = {name: difference(outputs[0][name], outputs[1][name], tolerance) for name in plan.arrays}
     medians = (statistics.median(times[0]), statistics.median(times[1]))
     return Contest(
         medians, statistics.median(ratios), median_interval(ratios), {k: it for k, it in found.items() if it}

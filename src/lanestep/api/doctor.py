@@ -10,11 +10,12 @@ import numpy as np
 
 from lanestep.api.loading import target
 from lanestep.core.errors import Error, ToolError
-from lanestep.engine.jit import cache_folder
+from lanestep.core.files import cache_folder
 from lanestep.targets.amd.opencl_device import devices, processor_of
 from lanestep.targets.amd.processors import PROCESSORS
 from lanestep.targets.nvidia.driver import device
 from lanestep.targets.nvidia.generations import GENERATIONS
+from lanestep.toolchains import cuda, glsl
 from lanestep.toolchains.programs import require_nvidia_program
 
 
@@ -76,6 +77,8 @@ def examine() -> list[Check]:
         _check("emulator", True, _emulator),
         _check("cache", False, _cache),
         _check("gpu", False, _gpu),
+        _check("cuda", False, lambda: f"NVRTC {cuda.nvrtc_version().split()[0]}, and {cuda.ptxas()}"),
+        _check("glsl", False, lambda: glsl.program("glslangValidator")),
         _check("amd", False, _amd),
         _check("amd gpu", False, _amd_gpu),
         _check("nvdisasm", False, lambda: require_nvidia_program("nvdisasm")),

@@ -8,18 +8,20 @@ from dataclasses import dataclass, replace
 from types import ModuleType
 
 from lanestep.api import containers
-from lanestep.api.architectures import known_architecture
+from lanestep.api.architectures import NATIVE, known_architecture
 from lanestep.api.containers import Content, Selection
+from lanestep.compiling.languages import GLSL, OPENCL, PTX, Job, language_of
 from lanestep.core.errors import Error, Location, ParseError, UnsupportedError
 from lanestep.core.files import Buffer, decode_text, map_file
-from lanestep.core.module import Module
+from lanestep.core.module import FALLBACK, Module
 from lanestep.core.names import matching
 from lanestep.core.target import Target
 from lanestep.source.outline import read_source
-from lanestep.targets.amd.code_object import BUNDLE_MAGIC, MACHINE_AMDGPU, bundle_entries
+from lanestep.targets.amd.code_object import BUNDLE_MAGIC, MACHINE_AMDGPU, VARIANT_SYMBOL, bundle_entries
 from lanestep.targets.amd.processors import PROCESSORS
 from lanestep.targets.nvidia import pastes
 from lanestep.targets.nvidia.assembler import Assembly, assemble_kernels
+from lanestep.targets.nvidia.containers import fatbin
 from lanestep.targets.nvidia.cubin.reader import base_architecture
 from lanestep.targets.nvidia.generations import GENERATIONS, base_of
 from lanestep.targets.nvidia.module import SassModule
@@ -30,10 +32,7 @@ _ELF = b"\x7fELF"
 _NAMED_TARGET = re.compile(
     r'^[^\S\n]*(?:/\*.*?\*/\s*)?(?:\.target\s+|\.amdgcn_target\s+"amdgcn[\w-]*-)(\w+)', re.MULTILINE | re.IGNORECASE
 )
-_OPENCL_KERNEL = re.compile(r"\b(__)?kernel\s+(void|__attribute__)\b|\bvoid\s+(__)?kernel\b")
-# Assembly may quote its OpenCL source in comments.
-_DIRECTIVE = re.compile(r"^[ \t]*\.(target|kernel|amdgcn_target|amdhsa_kernel|text)\b", re.MULTILINE | re.IGNORECASE)
-_COMPILED_LANGUAGES = {".cu": "CUDA", ".ptx": "PTX"}
+DEFAULT_TARGET = "sm_90"  # for CUDA and PTX, since a chip has confirmed its meanings
 
 
 @dataclass(frozen=True)
@@ -46,6 +45,7 @@ class Request:
     kernel: str | None = None
     index: int | None = None
     everywhere: bool = False
+    is_for_gpu: bool = False  # so where there is a choice of targets, the GPU's is meant
 
     @property
     def selection(self) -> Selection:
@@ -154,25 +154,57 @@ def _read_code_object(data: bytes, request: Request) -> Module:
     return module
 
 
+def _with_target(request: Request) -> Request:
+    return replace(request, arch=NATIVE) if request.is_for_gpu and not request.arch else request
+
+
 def _from_bundle(data: bytes, request: Request) -> Module:
     entries = list(bundle_entries(data))
+    request = _with_target(request) if entries[1:] else request
     fitting = [code for name, code in entries if request.arch is None or name == known_architecture(request.arch)]
     if len(fitting) != 1:
         names = ", ".join(name for name, _ in entries) or "no AMD code"
         raise UnsupportedError(f"this bundle holds {names}; pick one with --arch")
-    return _read_code_object(fitting[0], request)
-
-
-def _compile_opencl(text: str, request: Request, file: str) -> Module:
-    if request.arch is None or known_architecture(request.arch) not in PROCESSORS:
-        raise UnsupportedError("OpenCL C needs an AMD target; name one, as in --arch gfx1100")
-    module: Module = _amd().compile_opencl(
-        text, known_architecture(request.arch), request.wave_size, file, request.options
-    )
+    module = _read_code_object(fitting[0], request)
+    if mark := next((it for it in (NATIVE, FALLBACK) if f"{VARIANT_SYMBOL}{it}".encode() in fitting[0]), None):
+        module.variant = module.target.name if mark == NATIVE else mark
     return module
 
 
+def _compile(job: Job, request: Request) -> Module:
+    from lanestep.compiling import ptx, variants
+
+    if job.language == GLSL:
+        raise UnsupportedError("GLSL cannot be run yet; lanestep compile shows what it becomes")
+    request = _with_target(request)
+    if request.arch is None and job.language == OPENCL:
+        raise UnsupportedError("OpenCL C needs a target; name one, as in --arch gfx1100 or --arch sm_90")
+    named = ptx.target_of(job.text) if job.language == PTX else None
+    arch = known_architecture(request.arch or (named if named in GENERATIONS and named != "sm_70" else DEFAULT_TARGET))
+    if arch in GENERATIONS:
+        _sass_target(arch, request.wave_size)
+    return variants.compile_for(job, arch, request.wave_size)
+
+
+def source_job(data: Buffer, name: str, options: Sequence[str]) -> Job | None:
+    """None if it is no source for a compiler."""
+    is_binary = containers.is_container(data) or data[:4] == _ELF or data[: len(BUNDLE_MAGIC)] == BUNDLE_MAGIC
+    text = "" if is_binary else decode_text(bytes(data), name)
+    language = None if is_binary else language_of(text, name)
+    return Job(language, re.sub(r"\r+\n?", "\n", text), name, options) if language else None
+
+
+def _nvidia(arch: str) -> str:
+    if known_architecture(arch) not in GENERATIONS:
+        raise UnsupportedError(f"a fatbin has code for NVIDIA's targets, and {arch} is AMD's")
+    return known_architecture(arch)
+
+
 def _load(data: Buffer, request: Request, name: str) -> Module | Assembly:
+    if fatbin.has_variants(data) and request.index is None and (chip := _with_target(request).arch):
+        from lanestep.compiling.packages import from_fatbin
+
+        return from_fatbin(data, _sass_target(_nvidia(chip), request.wave_size).name, name)
     if containers.is_container(data):
         return _read_cubin(containers.only_cubin(data, request.selection), request)
     data = bytes(data)
@@ -183,12 +215,9 @@ def _load(data: Buffer, request: Request, name: str) -> Module | Assembly:
         return _from_bundle(data, request)
     if data.startswith(b"CCOB"):
         raise UnsupportedError("compressed offload bundles cannot be read yet; unpack it with clang-offload-bundler")
-    suffix = os.path.splitext(name)[1].lower()
-    if language := _COMPILED_LANGUAGES.get(suffix):
-        raise UnsupportedError(f"{language} cannot be compiled yet; make a cubin with: nvcc -cubin -arch=sm_90 FILE")
-    text = decode_text(data, name)
-    looks_like_opencl = name.startswith("<") and not _DIRECTIVE.search(text) and _OPENCL_KERNEL.search(text)
-    return (_compile_opencl if suffix == ".cl" or looks_like_opencl else _assemble)(text, request, name)
+    if job := source_job(data, name, request.options):
+        return _compile(job, request)
+    return _assemble(decode_text(data, name), request, name)
 
 
 def load_unlinked(data: Buffer, name: str, request: Request) -> Module | Assembly:
@@ -222,7 +251,7 @@ def load(
     kernel: str | None = None,
     index: int | None = None,
 ) -> Module:
-    """Read a binary, assembly or OpenCL C, from a path or from bytes. `options` are for the OpenCL compiler.
+    """Read a binary, assembly or source, from a path or from bytes. `options` are for the compiler.
 
     Among the cubins of a fatbin or library, `arch`, `kernel` (a name or a pattern) and `index` must pick one.
     """

@@ -24,7 +24,7 @@ def _compare(files: tuple[str, ...], given: dict[str, Any]) -> None:
     kernels = []
     for file, name in zip(files, (given["kernel"], given["other_kernel"] or given["kernel"]), strict=True):
         source = Source(file=file, arch=given["arch"], wave_size=None, option=(), kernel=name, index=None)
-        kernels.append(choose_kernel(open_module(source), name))
+        kernels.append(choose_kernel(open_module(source, given["device"] == "gpu"), name))
     plan = Run(next((it for it in kernels if it._defaults and it._defaults.options), kernels[0]), given["arg"])
     sides = []
     for kernel in kernels:  # each has its own shape, if its file gives one

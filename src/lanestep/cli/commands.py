@@ -13,6 +13,10 @@ from lanestep.core.files import decode_text, read_file
 
 _ELSEWHERE = {name: name for name in ("analyze", "bench", "debug", "diff", "explain", "run")} | {
     "asm": "assembling.asm",
+    "build": "compiling.build",
+    "compile": "compiling.compile_source",
+    "retarget": "compiling.retarget",
+    "variants": "compiling.variants",
     "check": "assembling.check",
     "dis": "binaries.dis",
     "list": "binaries.list_contents",
@@ -40,7 +44,7 @@ class _Commands(click.Group):
 def app() -> None:
     """Write, assemble and run GPU machine code, with or without the GPU. Try: lanestep run example:vector_add
 
-    A FILE is assembly, a listing, a binary or OpenCL C; - for standard input; or example:NAME.
+    A FILE is assembly, a listing, a binary, CUDA, HIP, OpenCL C or PTX; - for standard input; or example:NAME.
     """
 
 

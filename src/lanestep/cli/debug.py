@@ -12,10 +12,9 @@ from lanestep.cli import options
 from lanestep.cli.common import BAD_INPUT, FAILED, say, say_remarks, show
 from lanestep.cli.inputs import Source, open_module
 from lanestep.core.errors import Error, Location
-from lanestep.core.files import decode_text, read_file
+from lanestep.core.files import cache_folder, decode_text, read_file
 from lanestep.debugger.console import Console
 from lanestep.debugger.session import Session
-from lanestep.engine.jit import cache_folder
 
 _HISTORY_LINES = 1000
 

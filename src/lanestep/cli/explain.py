@@ -1,5 +1,6 @@
 """lanestep explain, and lanestep reference."""
 
+import itertools
 import os
 import re
 from pathlib import Path
@@ -19,6 +20,30 @@ from lanestep.reference.explanation import comments
 from lanestep.reference.words import text_of
 
 _VALUE = re.compile(r"(\$?[A-Za-z][\w.\[\]]*)=(.+)", re.DOTALL)
+_ALSO_PTX = (
+    "mov",
+    "ld",
+    "st",
+    "atom",
+    "red",
+    "bar",
+    "membar",
+    "fence",
+    "popc",
+    "brev",
+    "prmt",
+    "lop3",
+    "shf",
+    "shl",
+    "shr",
+    "shfl",
+    "vote",
+    "match",
+    "redux",
+    "bmsk",
+    "elect",
+    "nanosleep",
+)
 _MOST_FOUND, _COLUMN = 25, 52
 
 
@@ -50,6 +75,34 @@ def _show_found(words: str, arch: str | None, as_json: bool) -> None:
         show(f"and {len(found) - _MOST_FOUND:,} more; add a word, or --arch")
 
 
+def _explain_ptx(text: str, arch: str | None, as_json: bool) -> None:
+    from lanestep.api.lowering import lowerings
+
+    spelled, found = lowerings(text, arch)
+    if as_json:
+        return show_json({"ptx": spelled, "targets": json_of(found)})
+    show(f"{spelled}    as ptxas compiles it alone; the cycles are estimates")
+    for same in (list(run) for _, run in itertools.groupby(found, lambda it: it[1:])):
+        it = same[0]
+        cost = (
+            f"latency {it.cycles} cycles; one in {it.interval:g} for each scheduler ({it.evidence})"
+            if it.instructions
+            else "no code"
+        )
+        more = f"; {plural(it.elsewhere, 'more instruction')} for rare cases" * bool(it.elsewhere)
+        show("\n    ".join([f"\n{', '.join(it.target for it in same)}: {it.refusal or cost + more}", *it.instructions]))
+
+
+def _is_ptx(text: str) -> bool:
+    if not re.match(r"\s*(@!?%?\w+\s+)?[a-z][a-z\d]*\.", text):
+        return False
+    from lanestep.api.lowering import is_ptx  # slow to import
+
+    # SASS may be in lower case too, but few of its mnemonics are PTX's.
+    name = re.findall(r"(\w+)\.", text)[0]
+    return is_ptx(text) and ("%" in text or name in _ALSO_PTX or not explaining.find_mnemonic(text, "sm_90a"))
+
+
 def _is_one_instruction(text: str, arch: str | None) -> bool:
     """cuobjdump prints the second half of its word on a line of its own."""
     lines = [it for it in text.splitlines() if re.sub(r"/\*.*?\*/", "", it).strip()]
@@ -75,7 +128,7 @@ def explain(
     example: bool,
     as_json: bool,
 ) -> None:
-    """Explain a mnemonic, an instruction or a listing, or search by words.
+    """Explain a mnemonic, an instruction, a line of PTX or a listing, or search by words.
 
     WHAT may also be a FILE. Values after an instruction, as in R1=-9 R2=lane, make it run.
     """
@@ -88,6 +141,10 @@ def explain(
         content, name = open_input(text)
         text = decode_text(bytes(content), name) if len(content) < 1000 and content[:4] != b"\x7fELF" else "\n\n"
         data = content  # type: ignore[assignment]
+    if not is_file and _is_ptx(text):
+        if values or example:
+            raise ParseError("values go with machine instructions; lanestep run runs PTX")
+        return _explain_ptx(text, arch, as_json)
     is_words = not is_file and re.fullmatch(r"[A-Za-z-]+( +[A-Za-z-]+)+", text) is not None
     if _is_one_instruction(text, arch) and not (is_words and text.islower()):
         found = explaining.explain(text.strip(), arch=arch, wave_size=wave_size, values=values, example=example)

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import TypedDict
 
 from lanestep.api.examples import PREFIX, example_path
@@ -29,6 +30,6 @@ def request_of(source: Source, everywhere: bool = False) -> Request:
     return Request(source["arch"], source["wave_size"], source["option"], source["kernel"], source["index"], everywhere)
 
 
-def open_module(source: Source) -> Module:
+def open_module(source: Source, is_for_gpu: bool = False) -> Module:
     data, name = open_input(source["file"])
-    return load_bytes(data, request_of(source), name)
+    return load_bytes(data, replace(request_of(source), is_for_gpu=is_for_gpu), name)

@@ -37,7 +37,7 @@ def _show_text(run: Run, shape: str, result: LaunchResult, changed: list[str], v
         if result.device == "gpu"
         else f"the emulator, {plural(result.counters['instructions'], 'instruction')}"
     )
-    show(f"{run.kernel.name}: {shape}, on {where}")
+    show(f"{run.kernel.name}: {shape}, on {where}" + f"; the variant that ran: {result.variant}" * bool(result.variant))
     for name in changed:
         type, values = _typed(run, name)
         head = f"{name}: {type}{list(values.shape)} = "
@@ -115,7 +115,7 @@ def run(
     **source: Unpack[Source],
 ) -> None:
     """Run a kernel, show the arrays that it changed, and compare them with what its file expects."""
-    module = open_module(source)
+    module = open_module(source, device == "gpu")
     say_remarks(module)
     chosen = choose_kernel(module, source["kernel"])
     plan = Run(chosen, arg)

@@ -15,6 +15,12 @@ MAX_FILE_BYTES = 1 << 30
 Buffer = bytes | mmap.mmap
 
 
+def cache_folder() -> Path:
+    import platformdirs  # slow to import
+
+    return Path(os.environ.get("LANESTEP_CACHE") or platformdirs.user_cache_dir("lanestep", appauthor=False))
+
+
 def read_stream(stream: BinaryIO, name: str) -> bytes:
     chunks, size = [], 0
     while chunk := stream.read(1 << 24):

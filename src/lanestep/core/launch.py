@@ -61,6 +61,7 @@ class LaunchResult:
     relied_on: Mapping[Evidence, tuple[str, ...]] = field(default_factory=dict)  # the instructions that ran
     output: str = ""  # from printf; a GPU prints it itself
     profile: tuple[InstructionCounts, ...] = ()
+    variant: str | None = None  # which ran, if there are several
 
 
 @dataclass(frozen=True)

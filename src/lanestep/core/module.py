@@ -23,9 +23,12 @@ from lanestep.core.launch import (
     whole_number,
 )
 from lanestep.core.names import matching, short_name, some_names
+from lanestep.core.origin import Origin, Place
 from lanestep.core.symbols import Symbols
 from lanestep.core.target import Target
 from lanestep.core.timing import Timing
+
+FALLBACK = "fallback"
 
 
 @dataclass(frozen=True)
@@ -65,6 +68,7 @@ class Kernel(ABC):
     _REGISTER: re.Pattern[str]  # in an instruction's text; its first group names the register file
     _CALLS: tuple[str, ...]  # mnemonics
     _TAKES_GPU_ARRAYS = False
+    _module: "Module"
 
     def __init__(self, name: str, parameters: Sequence[Parameter], defaults: DefaultLaunch | None) -> None:
         """Code that came from source, and only that, has `defaults`."""
@@ -104,6 +108,9 @@ class Kernel(ABC):
     @abstractmethod
     def _explained(self) -> Sequence[Instruction]:
         """Without the padding."""
+
+    @abstractmethod
+    def _place(self, address: int) -> Place: ...
 
     @abstractmethod
     def _compared(self, control: bool) -> list[Compared]: ...
@@ -186,7 +193,8 @@ class Kernel(ABC):
                 more = f" (and {len(errors) - 1} more: see lanestep check)" if errors[1:] else ""
                 raise HazardError(errors[0].message + more, errors[0].location)
         try:
-            return self._emulate(launch, arguments) if device == "cpu" else self._run_on_gpu(launch, arguments)
+            result = self._emulate(launch, arguments) if device == "cpu" else self._run_on_gpu(launch, arguments)
+            return replace(result, variant=self._module.variant)
         finally:
             arguments.write_back()
 
@@ -195,6 +203,8 @@ class Module(ABC):
     target: Target
     kernels: Mapping[str, Kernel]
     notes: Sequence[str] = ()  # how a pasted listing was read
+    variant: str | None = None  # of a source that has several: the target of the native one, or FALLBACK
+    _origin: Origin | None = None
 
     def __repr__(self) -> str:
         return f"<{self.target.name} module: {', '.join(self.kernels)}>"

@@ -9,7 +9,7 @@ from lanestep.core.types import TYPES
 from lanestep.debugger import display
 from lanestep.debugger.display import FORMATS, across_lanes, place_of, spelled
 from lanestep.debugger.places import RegisterPlace
-from lanestep.debugger.session import Session
+from lanestep.debugger.session import Session, Unit
 from lanestep.debugger.stops import Stop
 from lanestep.engine.faults import lanes_in, spell_ranges
 from lanestep.source.expressions import evaluate_integer, split_top_level
@@ -19,11 +19,23 @@ COMMANDS: dict[str, Callable[["Console", str], Lines]] = {}
 _SHORT = {
     "b": "break", "c": "continue", "d": "delete", "i": "info", "l": "list", "n": "next", "p": "print", "q": "quit",
     "r": "run", "s": "step", "u": "until", "h": "help", "rs": "reverse-step", "rc": "reverse-continue", "si": "stepi",
-    "ni": "nexti", "rsi": "reverse-stepi", "start": "run", "warp": "wave", "disassemble": "list", "bt": "where",
+    "ni": "nexti", "sp": "stepp", "rsi": "reverse-stepi", "start": "run", "warp": "wave", "disassemble": "list",
+    "bt": "where",
     "frame": "where", "exit": "quit", "advance": "until",
 }  # fmt: skip
 _TOPICS = ("registers", "breakpoints", "lanes", "waves", "warps", "args", "shared")
-_REPEATED = ("step", "stepi", "next", "nexti", "continue", "until", "reverse-step", "reverse-stepi", "reverse-continue")
+_REPEATED = (
+    "step",
+    "stepi",
+    "stepp",
+    "next",
+    "nexti",
+    "continue",
+    "until",
+    "reverse-step",
+    "reverse-stepi",
+    "reverse-continue",
+)
 _SIZES = {"b": 8, "h": 16, "w": 32, "g": 64}
 _MOST_CHANGED, _AROUND = 6, 2
 
@@ -61,6 +73,7 @@ class Console:
     def __init__(self, session: Session) -> None:
         self.session, self.scope, self.code = session, session._scope, session._code
         self.wave_name = session._runner.program.machine.wave_name
+        self.unit: Unit = "line" if session.kernel._module._origin else "instruction"
         self.format, self.displays = "auto", list[str]()
         self.has_quit, self._last, self._printed = False, "", 0
 
@@ -125,6 +138,7 @@ class Console:
         remark = {"start": ", the start", "interrupted": ", interrupted"}.get(stop.reason, "")
         yield f"block {stop.block}, {self.wave_name} {stop.wave}, lane {stop.lane}; time {stop.time}{remark}"
         yield from self.around(stop.address, _AROUND, _AROUND)
+        yield from display.origin_lines(self.session.kernel, stop.address)
         yield from display.lane_lines(stop, self.code)
         for name in stop.changed[:_MOST_CHANGED]:
             yield from self.value_lines(name, self.format)
@@ -178,16 +192,29 @@ class Console:
         """[NUMBER...]: turn them on again"""
         return Console.disable(self, text, True)  # type: ignore[call-arg]
 
-    @command("stepi")
     @command("step")
     def step(self, text: str) -> Lines:
-        """[COUNT]: run an instruction of the wave in focus"""
+        """[COUNT]: run a line of the wave in focus; stepi runs an instruction, and stepp a line of PTX"""
+        return self.stop_lines(self.session.step(self.number(text, 1), by=self.unit))
+
+    @command("stepi")
+    def step_instruction(self, text: str) -> Lines:
+        """[COUNT]: run an instruction"""
         return self.stop_lines(self.session.step(self.number(text, 1)))
 
-    @command("nexti")
+    @command("stepp")
+    def step_ptx(self, text: str) -> Lines:
+        """[COUNT]: run a line of PTX"""
+        return self.stop_lines(self.session.step(self.number(text, 1), by="ptx"))
+
     @command("next")
     def step_over(self, text: str) -> Lines:
-        """[COUNT]: the same, over calls"""
+        """[COUNT]: like step, over calls"""
+        return self.stop_lines(self.session.next(self.number(text, 1), by=self.unit))
+
+    @command("nexti")
+    def step_over_instruction(self, text: str) -> Lines:
+        """[COUNT]: like stepi, over calls"""
         return self.stop_lines(self.session.next(self.number(text, 1)))
 
     @command("until")
@@ -210,9 +237,13 @@ class Console:
         here = self.session._accepts()
         return self.stop_lines(self.session._move(lambda: here) if here else self.session.resume())
 
-    @command("reverse-stepi")
     @command("reverse-step")
     def step_back(self, text: str) -> Lines:
+        """[COUNT]: go back a line; reverse-stepi undoes an instruction"""
+        return self.stop_lines(self.session.step_back(self.number(text, 1), by=self.unit))
+
+    @command("reverse-stepi")
+    def step_back_instruction(self, text: str) -> Lines:
         """[COUNT]: undo an instruction"""
         return self.stop_lines(self.session.step_back(self.number(text, 1)))
 

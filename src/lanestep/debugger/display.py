@@ -9,6 +9,7 @@ import numpy as np
 
 from lanestep.core.errors import Error, Location
 from lanestep.core.files import decode_text, read_file
+from lanestep.core.module import Kernel
 from lanestep.core.types import Array
 from lanestep.debugger.code import Code
 from lanestep.debugger.stops import Stop
@@ -114,6 +115,15 @@ def code_lines(code: Code, addresses: Sequence[int], here: int, marked: set[int]
         mark = ("=>" if address == here else "  ") + " *"[address in marked]
         yield f"{mark} {address:#06x}  {text:44} {line}".rstrip()
         before = where
+
+
+def origin_lines(kernel: Kernel, address: int) -> Iterator[str]:
+    """Of compiled source: the instruction's line of PTX, and the calls that its own line was inlined into."""
+    origin, place = kernel._module._origin, kernel._place(address)
+    if origin and place.intermediate and (between := origin.intermediate):
+        yield f"{between.name} {place.intermediate}: {' '.join(between.lines[place.intermediate - 1].split())[:200]}"
+    for where in place.calls[place.calls.index(place.location) + 1 :] if place.location else ():
+        yield f"inlined at {where.line}: {source_line(where)}"
 
 
 def place_of(address: int, where: Location | None) -> str:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, Literal, get_args
 
 import numpy as np
 
@@ -25,6 +25,7 @@ from lanestep.lanes.trace import Registers
 
 _LONGEST_TRAIL = 100_000
 _FAULTS = (Status.TRAP, Status.DEADLOCK)
+Unit = Literal["instruction", "line", "ptx"]
 Event = tuple[Reason, str]
 
 
@@ -171,9 +172,37 @@ class Session:
                 return event
         return action()
 
-    def step(self, count: int = 1) -> Stop:
-        """Run instructions of the wave in focus. Other waves run when it is their turn, past any breakpoints."""
-        return self._move(lambda: self._repeated(self._step_once, count), keeps_trail=True)
+    def _line(self, by: Unit, over_calls: bool) -> object:
+        """None for an instruction that has none."""
+        place = self.kernel._place(self._code.address_of(self._wave.op))
+        if by == "ptx" and place.intermediate:
+            return place.intermediate
+        where = place.calls[-1] if over_calls and place.calls else place.location
+        where = where or self._code.describe(self._code.address_of(self._wave.op))[1]
+        return where if where and where.line else None
+
+    def _stepped(self, once: Callable[[], Event], count: int, by: Unit, over_calls: bool = False) -> Stop:
+        def leave_line() -> Event:
+            line, who = self._line(by, over_calls), (self._runner.block, self._scope.wave)
+            while (event := once()) == ("step", "") and who == (self._runner.block, self._scope.wave):
+                if self._line(by, over_calls) not in (line, None):
+                    break
+            return event
+
+        if by not in get_args(Unit):
+            raise LaunchError(f"a step is by {', '.join(map(repr, get_args(Unit)))}, not {by!r}")
+        places = (self.kernel._place(it) for it in self._code.addresses)
+        if by == "ptx" and not any(
+            it.intermediate or (it.calls and it.calls[0].file.endswith(".ptx")) for it in places
+        ):
+            raise LaunchError("this kernel was not compiled by way of PTX")
+        if by == "line" and not any(self._code.describe(it)[1] for it in self._code.addresses):
+            raise LaunchError("this kernel has no line table")
+        return self._move(lambda: self._repeated(once if by == "instruction" else leave_line, count), keeps_trail=True)
+
+    def step(self, count: int = 1, *, by: Unit = "instruction") -> Stop:
+        """Run instructions or lines of the wave in focus. Other waves run in their turn, past any breakpoints."""
+        return self._stepped(self._step_once, count, by)
 
     def _only(self, addresses: Sequence[int]) -> Triggers:
         handlers = dict.fromkeys((self._code.indices[it] for it in addresses), break_handler(self._scope, [""]))
@@ -192,9 +221,9 @@ class Session:
         self._trail.append((self._timeline.time, self._scope.wave, self._scope.lane))
         return self._run_to([it for it in self._code.addresses if it > address][:1])
 
-    def next(self, count: int = 1) -> Stop:
+    def next(self, count: int = 1, *, by: Unit = "instruction") -> Stop:
         """Like `step`, but over calls."""
-        return self._move(lambda: self._repeated(self._next_once, count), keeps_trail=True)
+        return self._stepped(self._next_once, count, by, over_calls=True)
 
     def until(self, place: str | int | None = None) -> Stop:
         """Run the wave in focus to a place; by default to any further down, which leaves a loop."""
@@ -246,8 +275,9 @@ class Session:
         # This wave has done nothing yet, so go to what ran last.
         return self._arrived(Status.PAUSED, "step" if timeline.last_hit(Triggers(everywhere.handlers)) else "start")
 
-    def step_back(self, count: int = 1) -> Stop:
-        return self._move(lambda: self._repeated(self._step_back_once, count), keeps_trail=True)
+    def step_back(self, count: int = 1, *, by: Unit = "instruction") -> Stop:
+        """By lines, it stops at the last instruction of one."""
+        return self._stepped(self._step_back_once, count, by)
 
     def _resume_back(self) -> Event:
         events: list[Event | None] = []

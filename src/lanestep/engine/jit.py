@@ -3,7 +3,6 @@
 import contextlib
 import ctypes
 import hashlib
-import os
 import threading
 from collections.abc import Callable
 from functools import cache, cached_property
@@ -12,15 +11,10 @@ from typing import Any
 
 import llvmlite
 import llvmlite.binding as llvm
-import platformdirs
 
 from lanestep.core.errors import ToolError
-from lanestep.core.files import write_atomically
+from lanestep.core.files import cache_folder, write_atomically
 from lanestep.lanes.trace import Trace
-
-
-def cache_folder() -> Path:
-    return Path(os.environ.get("LANESTEP_CACHE") or platformdirs.user_cache_dir("lanestep", appauthor=False))
 
 
 def _digest(data: bytes) -> bytes:

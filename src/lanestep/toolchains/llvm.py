@@ -1,4 +1,4 @@
-"""LLVM's assembler, linker and OpenCL compiler for AMD GPUs, as they come in the ziglang wheel."""
+"""LLVM's assembler, linker and compiler, as they come in the ziglang wheel."""
 
 import importlib.util
 import re
@@ -11,6 +11,7 @@ from lanestep.core.errors import Location, ParseError, ToolError
 from lanestep.toolchains.programs import run_program
 
 INSTALL_HINT = "pip install '.[amd]' in lanestep's folder, or pip install ziglang rocm-llvm-python"
+NVPTX = "nvptx64-nvidia-cuda"
 _SECONDS = 120
 _DIAGNOSTIC = re.compile(r"^(.*?):(\d+):(\d+): (?:fatal )?error: (.*)", re.MULTILINE)
 
@@ -22,12 +23,14 @@ def zig() -> str:
     package = importlib.util.find_spec("ziglang")
     path = shutil.which("zig", path=str(Path(package.origin).parent)) if package and package.origin else None
     if path is None:
-        raise ToolError(f"AMD code needs LLVM's tools; install them with: {INSTALL_HINT}")
+        raise ToolError(f"AMD code and OpenCL C need LLVM's tools; install them with: {INSTALL_HINT}")
     return path
 
 
 def clang(folder: str, flags: Sequence[str], source: str, text: str) -> tuple[str, str]:
-    """Compile `text` as the file `source`. Returns what was printed, and the messages if it failed."""
+    """Compile `text` as the file `source`. For AMD, unless the flags name a target. Returns what was printed, and the
+    messages if it failed.
+    """
     Path(folder, source).write_text(text, encoding="utf-8")
     command = [zig(), "clang", "-target", "amdgcn-amd-amdhsa", "-fno-color-diagnostics", *flags, source]
     result = run_program(command, seconds=_SECONDS, folder=folder)

@@ -4,7 +4,7 @@ import importlib.util
 import os
 import shutil
 import subprocess
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from lanestep.core.errors import ToolError
@@ -22,18 +22,31 @@ def find_nvidia_program(name: str) -> str | None:
     return shutil.which(name, path=os.pathsep.join(folders))
 
 
-def require_nvidia_program(name: str) -> str:
+def require_nvidia_program(name: str, wheel: str = "") -> str:
     if path := find_nvidia_program(name):
         return path
-    raise ToolError(f"{name} is not installed; install it with: pip install nvidia-cuda-{name}")
+    raise ToolError(f"{name} is not installed; install it with: pip install nvidia-cuda-{wheel or name}")
 
 
 def run_program(
-    arguments: Sequence[str | Path], *, seconds: float = 600, folder: str | Path | None = None
+    arguments: Sequence[str | Path],
+    *,
+    seconds: float = 600,
+    folder: str | Path | None = None,
+    name: str = "",
+    environment: Mapping[str, str] | None = None,
 ) -> subprocess.CompletedProcess[str]:
     try:
-        return subprocess.run(arguments, capture_output=True, text=True, errors="replace", timeout=seconds, cwd=folder)
+        return subprocess.run(
+            arguments,
+            capture_output=True,
+            text=True,
+            errors="replace",
+            timeout=seconds,
+            cwd=folder,
+            env=environment and {**os.environ, **environment},
+        )
     except subprocess.TimeoutExpired:
-        raise ToolError(f"{arguments[0]} did not finish within {seconds:g} s") from None
+        raise ToolError(f"{name or arguments[0]} did not finish within {seconds:g} s") from None
     except OSError as error:
         raise ToolError(f"cannot run {arguments[0]}: {error.strerror}") from None

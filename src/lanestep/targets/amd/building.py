@@ -4,13 +4,14 @@ import bisect
 import os
 import re
 from collections.abc import Callable, Sequence
-from functools import cache
+from functools import cache, partial
 
 from lanestep.core.errors import Location, ParseError, UnsupportedError, did_you_mean
 from lanestep.core.launch import DefaultLaunch
+from lanestep.core.origin import Origin
 from lanestep.core.symbols import Symbols
 from lanestep.source.outline import read_source, unknown_directive
-from lanestep.targets.amd import assembler, listing, opencl
+from lanestep.targets.amd import assembler, listing
 from lanestep.targets.amd.code_object import read_code_object, source_lines
 from lanestep.targets.amd.module import AmdModule
 from lanestep.targets.amd.processors import PROCESSORS, Processor
@@ -35,12 +36,12 @@ def read_binary(data: bytes, name: str | None, wave_size: int | None) -> AmdModu
     return AmdModule(processor.with_wave_size(wave_size or own), code, data)
 
 
-def _locator(debug: bytes, place: Callable[[int], Location | None]) -> Callable[[int], Location | None]:
-    lines = cache(lambda: sorted(source_lines(debug).items()))
+def _locator(debug: bytes, place: Callable[[Location], Location | None]) -> Callable[[int], Location | None]:
+    lines = cache(lambda: sorted(source_lines(debug).items(), key=lambda it: it[0]))
 
     def locate(address: int) -> Location | None:
-        index = bisect.bisect_right(lines(), (address, float("inf"))) - 1
-        return place(lines()[index][1]) if index >= 0 and lines()[index][1] else None
+        index = bisect.bisect_right(lines(), address, key=lambda it: it[0]) - 1
+        return place(lines()[index][1]) if index >= 0 and lines()[index][1].line else None
 
     return locate
 
@@ -64,7 +65,7 @@ def _plain(text: str, processor: Processor, file: str) -> AmdModule:
         code,
         binary,
         written,
-        _locator(debug, lambda line: Location(file, line, 1) if "-g" in flags else None),
+        _locator(debug, lambda it: Location(file, it.line, 1) if "-g" in flags else None),
     )
     module._written_symbols = dict.fromkeys(written, Symbols(labels=labels))
     return module
@@ -91,6 +92,10 @@ def _build(lines: Sequence[assembler.Generated], processor: Processor, names: Se
         raise error(user, symbol, f"unknown name '{symbol}'") if user and not failure.location else failure from None
 
 
+def _written_at(origins: Sequence[Location], generated: Location) -> Location | None:
+    return origins[generated.line - 1] if generated.line and generated.line <= len(origins) else None
+
+
 def _ours(text: str, processor: Processor, file: str) -> AmdModule:
     source = read_source(assembler.without_semicolon_comments(text), file)
     for line in source.preamble:
@@ -113,7 +118,7 @@ def _ours(text: str, processor: Processor, file: str) -> AmdModule:
         binary, debug = _build(lines, processor, names)
         origins = [line.locate() for _, line in lines]
         module = AmdModule(
-            processor, read_code_object(binary), binary, written, _locator(debug, dict(enumerate(origins, 1)).get)
+            processor, read_code_object(binary), binary, written, _locator(debug, partial(_written_at, origins))
         )
         filling = [module.kernels[writer.source.name] for writer in writers if writer.fills_waits]
         fixes = _fixes(
@@ -121,7 +126,7 @@ def _ours(text: str, processor: Processor, file: str) -> AmdModule:
         )
         if not fixes:
             break
-        numbers = source_lines(debug)
+        numbers = {address: it.line or 0 for address, it in source_lines(debug).items()}
         for address, fix in sorted(fixes, reverse=True):
             lines.insert(numbers[address] - 1, (fix, lines[numbers[address] - 1][1]))
     module._written_symbols = {writer.source.name: writer.symbols() for writer in writers}
@@ -147,9 +152,7 @@ def assemble(text: str, name: str, wave_size: int | None, file: str) -> AmdModul
     return (_ours if assembler.is_lanestep_source(text) else _plain)(text, processor, file)
 
 
-def compile_opencl(text: str, name: str, wave_size: int | None, file: str, options: Sequence[str]) -> AmdModule:
-    processor = PROCESSORS[name].with_wave_size(wave_size)
-    binary, debug = opencl.compile_source(text, processor, file, options)
-    return AmdModule(
-        processor, read_code_object(binary), binary, None, _locator(debug, lambda line: Location(file, line))
-    )
+def compiled_module(processor: Processor, binary: bytes, debug: bytes, origin: Origin) -> AmdModule:
+    module = AmdModule(processor, read_code_object(binary), binary, None, _locator(debug, origin.renamed))
+    module._origin = origin
+    return module

@@ -2,6 +2,7 @@
 
 import io
 import json
+import os
 import re
 import struct
 from collections.abc import Iterator
@@ -10,11 +11,12 @@ from typing import Any, NamedTuple
 
 from lanestep.core.arguments import Parameter
 from lanestep.core.elf import damage_reported
-from lanestep.core.errors import DecodeError, UnsupportedError
+from lanestep.core.errors import DecodeError, Location, UnsupportedError
 from lanestep.core.types import TYPES
 from lanestep.source.declarations import aligned
 
 MACHINE_AMDGPU = 224
+VARIANT_SYMBOL = "__lanestep_variant_"  # and "native" or "fallback", in code from a source with variants
 BUNDLE_MAGIC = b"__CLANG_OFFLOAD_BUNDLE__"
 MAX_IMAGE_BYTES = 1 << 28
 DESCRIPTOR_BYTES = 64
@@ -85,12 +87,18 @@ def section_data(data: bytes, name: str) -> bytes:
     return bytes(_elf(data).get_section_by_name(name).data())
 
 
-def source_lines(data: bytes) -> dict[int, int]:
+def source_lines(data: bytes) -> dict[int, Location]:
     """The line of each address, from the line table."""
-    elf = _elf(data)
+    elf, found = _elf(data), dict[int, Location]()
     dwarf = elf.get_dwarf_info(relocate_dwarf_sections=False) if elf.has_dwarf_info() else None
-    tables = (dwarf.line_program_for_CU(unit) for unit in dwarf.iter_CUs()) if dwarf else ()
-    return {row.state.address: row.state.line for table in tables if table for row in table.get_entries() if row.state}
+    for table in filter(None, (dwarf.line_program_for_CU(unit) for unit in dwarf.iter_CUs())) if dwarf else ():
+        # Before version 5, both lists start at 1. Folder 0 is the compiler's, which is gone.
+        is_old = table["version"] < 5
+        folders = [b"", *table["include_directory"][not is_old :]]
+        names = [b""] * is_old + [os.path.join(folders[it.dir_index], it.name) for it in table["file_entry"]]
+        rows = (row.state for row in table.get_entries() if row.state)
+        found |= {it.address: Location(os.fsdecode(names[it.file]), it.line) for it in rows}
+    return found
 
 
 def _parameter(index: int, argument: dict[str, Any]) -> Parameter:

@@ -11,6 +11,7 @@ from lanestep.core.arguments import Arguments, Parameter
 from lanestep.core.errors import LaunchError, Location
 from lanestep.core.launch import DefaultLaunch, Launch, LaunchResult
 from lanestep.core.module import Compared, Finding, Kernel, Module
+from lanestep.core.origin import Place
 from lanestep.core.symbols import Symbols
 from lanestep.core.types import Array
 from lanestep.engine.program import Program, Step, trap_step
@@ -43,6 +44,7 @@ def _named_addresses(code: Sequence[AmdInstruction]) -> set[int]:
 
 
 class AmdKernel(Kernel):
+    _module: "AmdModule"
     _GRID_LIMITS, _BLOCK_LIMITS = (2**32 - 1, 65535, 65535), (MAX_BLOCK_THREADS,) * 3
     _REGISTER = re.compile(r"\b([vsa])(?:\d+|\[\d+:\d+\])")
     _CALLS = ("s_swappc_b64", "s_call_b64")
@@ -61,6 +63,9 @@ class AmdKernel(Kernel):
 
     def _explained(self) -> Sequence[AmdInstruction]:
         return [it for it in self._code if it.mnemonic != "s_code_end"]
+
+    def _place(self, address: int) -> Place:
+        return Place((where,) if (where := self._module._locate(address)) else ())
 
     def _compared(self, control: bool) -> list[Compared]:
         return [

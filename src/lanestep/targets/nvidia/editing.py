@@ -126,6 +126,18 @@ class Editor(Generic[Built]):
         self._code.insert(index, parse_editable(instruction) if isinstance(instruction, str) else instruction)
         self._labels.insert(index + 1, [])
 
+    def _substitute(self, index: int, lines: list[str]) -> None:
+        """Instructions, and labels with their colon, in the place of one. They take its line."""
+        old = self.pop(index)
+        for line in lines:
+            if line.endswith(":"):
+                self._labels[index].append(line[:-1])
+            else:
+                self.insert(index, line)
+                self._code[index].address, old.address, index = old.address, None, index + 1
+        if not lines:  # the next one makes up for what this one waited for
+            self._code[index].stall = None
+
     def label(self, index: int) -> str:
         """A name for the place before an instruction, to use as an operand."""
         self._new_labels += 1

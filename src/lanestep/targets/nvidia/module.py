@@ -15,9 +15,11 @@ from lanestep.core.elf import damage_reported
 from lanestep.core.errors import DecodeError, Error, LaunchError, Location, UnsupportedError
 from lanestep.core.launch import Launch, LaunchResult
 from lanestep.core.module import Compared, Finding, Kernel, Module
+from lanestep.core.origin import Place
 from lanestep.core.symbols import Symbols
 from lanestep.engine.program import Program
 from lanestep.engine.run import Stage, run_grid
+from lanestep.source.declarations import aligned
 from lanestep.targets.nvidia import emulation, listing, machine
 from lanestep.targets.nvidia.assembler import Assembly, assemble_kernels, link
 from lanestep.targets.nvidia.assembler.kernel import Assembled
@@ -32,14 +34,18 @@ from lanestep.targets.nvidia.editing import Editor
 from lanestep.targets.nvidia.encoding.codec import SassInstruction, decode_bytes
 from lanestep.targets.nvidia.encoding.forms import WORD_BYTES
 from lanestep.targets.nvidia.exchange import exchanged
+from lanestep.targets.nvidia.generations import GENERATIONS
 from lanestep.targets.nvidia.hazards.findings import find_problems
 from lanestep.targets.nvidia.target import SassTarget, sass_target
 from lanestep.targets.nvidia.timing.costs import SassTiming
 from lanestep.targets.nvidia.timing.graph import Graph, places_in, words_of
 from lanestep.targets.nvidia.timing.occupancy import warps_by_registers
 
+_LOCAL_ALIGNMENT = 128  # that of a double16
+
 
 class SassKernel(Kernel):
+    _module: "SassModule"
     _GRID_LIMITS, _BLOCK_LIMITS = machine.GRID_LIMITS, machine.BLOCK_LIMITS
     _REGISTER = re.compile(r"\b(U?[RP]|B)\d+\b")
     _TAKES_GPU_ARRAYS = True
@@ -76,20 +82,47 @@ class SassKernel(Kernel):
         return self._source.location(index) if self._source else None
 
     def _describe(self, address: int) -> tuple[str, Location | None]:
-        run = bisect.bisect_right(self._source_lines, address, key=lambda it: it[0])
-        compiled_from = self._source_lines[run - 1][1] if run else None
-        return str(self._code[address // WORD_BYTES] or ".raw"), self._location(address // WORD_BYTES) or compiled_from
+        where = self._location(address // WORD_BYTES) or self._place(address).location
+        return str(self._code[address // WORD_BYTES] or ".raw"), where
 
-    @cached_property
-    def _source_lines(self) -> list[tuple[int, Location]]:
+    def _place(self, address: int) -> Place:
+        def look_up(table: list[tuple[int, tuple[Location, ...]]]) -> tuple[Location, ...]:
+            run = bisect.bisect_right(table, address, key=lambda it: it[0])
+            return table[run - 1][1] if run else ()
+
+        if (origin := self._module._origin) is None:
+            return Place(look_up(self._source_lines))
+        line = next((it.line for it in look_up(self._ptx_lines)), None)
+        if origin.intermediate is None:  # the PTX is the source
+            return Place((Location(origin.file, line),) * bool(line))
+        return Place(tuple(map(origin.renamed, look_up(self._source_lines))), line)
+
+    def _line_table(self, name: str) -> list[tuple[int, tuple[Location, ...]]]:
         """From -lineinfo, by address. A table that cannot be read does not keep a fault from being reported."""
         cubin = self._module._cubin
         with contextlib.suppress(Error), damage_reported("cubin"):
-            data, relocations = cubin.named(".debug_line").data, cubin.relocations(cubin.numbers.get(".debug_line", -1))
+            data, relocations = cubin.named(name).data, cubin.relocations(cubin.numbers.get(name, -1))
             own = (it for it in relocations if cubin.symbols[it.symbol].section == self._image.section)
             starts = {it.offset: cubin.symbols[it.symbol].value + addend_of(it, data) for it in own}
             return sorted(dwarf.source_lines(data, starts).items(), key=lambda it: it[0])
         return []
+
+    @cached_property
+    def _source_lines(self) -> list[tuple[int, tuple[Location, ...]]]:
+        return self._line_table(".debug_line")
+
+    @cached_property
+    def _ptx_lines(self) -> list[tuple[int, tuple[Location, ...]]]:
+        return self._line_table(".nv_debug_line_sass")
+
+    def _with_local_memory(self, launch: Launch, arguments: Arguments) -> Launch:
+        """OpenCL's local arguments are dynamic shared memory."""
+        end, reserved = self._image.shared + launch.shared, GENERATIONS[self._table.arch].reserved_shared
+        for offset, size in arguments.locals:
+            start = aligned(end, _LOCAL_ALIGNMENT)
+            arguments.block[offset : offset + 8], end = (reserved + start).to_bytes(8, "little"), start + size
+        self._check_resources(launch := replace(launch, shared=end - self._image.shared))
+        return launch
 
     def _remarks(self) -> list[Finding]:
         return [
@@ -168,6 +201,7 @@ class SassKernel(Kernel):
         return emulation.link(self._code[: self._length], self._describe, self._module._loaded)
 
     def _stage(self, launch: Launch, arguments: Arguments) -> Stage:
+        launch = self._with_local_memory(launch, arguments)
         return emulation.stage(self._program, self._image, self._module._loaded, launch, arguments)
 
     def _emulate(self, launch: Launch, arguments: Arguments) -> LaunchResult:
@@ -180,6 +214,7 @@ class SassKernel(Kernel):
     def _run_on_gpu(self, launch: Launch, arguments: Arguments) -> LaunchResult:
         if self._module.notes:
             raise LaunchError("a pasted listing lacks its parameters and memory; declare them in the output of dis")
+        launch = self._with_local_memory(launch, arguments)
         return self._module._on_gpu.launch(self.name, self.parameters, self._image.shared, launch, arguments)
 
 

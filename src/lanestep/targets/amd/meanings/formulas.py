@@ -10,6 +10,7 @@ from collections.abc import Callable, Sequence
 from functools import cache
 from typing import NamedTuple
 
+from lanestep.core.pi import two_over_pi
 from lanestep.lanes import floats
 from lanestep.lanes.floats import HALF, SINGLE, Rounding, bits_of, is_nan
 from lanestep.lanes.functions import (
@@ -27,7 +28,6 @@ from lanestep.lanes.functions import (
 from lanestep.lanes.naming import named
 from lanestep.lanes.values import F32, F64, I16, I32, I64, U8, U16, U32, U64, Type, Value, const, select
 from lanestep.targets.amd.meanings.operation import ZERO
-from lanestep.targets.amd.pi import two_over_pi
 
 _FLOAT, _INTEGER, _ANY = "f(?:16|32|64)", "[iu](?:16|32)", "[biuf](?:16|32|64)"
 

@@ -11,6 +11,7 @@ from lanestep.core.files import Buffer
 MAGIC = b"\x50\xed\x55\xba"
 SIGNATURE = MAGIC + b"\x01\x00\x10\x00"  # with the version and the header's size
 HEADER_BYTES = 16
+VARIANTS_NAME = b"lanestep-variants"  # of the entries that lanestep build writes
 MAX_UNPACKED_BYTES = 1 << 30
 
 _ENTRY = struct.Struct("<H2xIQI8xI8xQQQ")
@@ -42,6 +43,10 @@ class Entry(NamedTuple):
     @property
     def compression(self) -> str:
         return next((name for flag, name in ((_ZSTD, "zstd"), (_LZ4, "lz4"), (_ZLIB, "zlib")) if self.flags & flag), "")
+
+
+def has_variants(data: Buffer) -> bool:
+    return data[: len(MAGIC)] == MAGIC and VARIANTS_NAME in data[:256]
 
 
 def fatbin_end(data: Buffer, start: int, limit: int) -> int:

@@ -274,10 +274,10 @@ def moved_lines(data: bytes, lookup: Lookup) -> tuple[bytes, dict[int, int], boo
     return bytes(result + data[done:]), offsets, units_stay
 
 
-def source_lines(data: bytes, starts: dict[int, int]) -> dict[int, Location]:
-    """Where each run of instructions comes from. `starts` has the address that a relocation at an offset gives.
+def source_lines(data: bytes, starts: dict[int, int]) -> dict[int, tuple[Location, ...]]:
+    """The line of each run of instructions, and the calls into which it was inlined.
 
-    Code that is inlined from another file, such as a header, counts as its call.
+    `starts` has the address that a relocation at an offset gives.
     """
     found = {}
     for start, end, width in _units(data):
@@ -289,6 +289,6 @@ def source_lines(data: bytes, starts: dict[int, int]) -> dict[int, Location]:
                 chain = [index]
                 while 0 < rows[chain[-1]].caller <= chain[-1]:
                     chain.append(rows[chain[-1]].caller - 1)
-                row = next(rows[at] for at in chain if rows[at].file == rows[chain[-1]].file)
-                found[starts[addresses[0]] + rows[index].address] = Location(files[row.file], row.line)
+                calls = (Location("".join(files[rows[at].file :][:1]), rows[at].line) for at in chain)
+                found[starts[addresses[0]] + rows[index].address] = tuple(calls)
     return found

@@ -13,7 +13,7 @@ def used_registers(facts: list[Facts]) -> int:
     return used | (1 << (used & VECTOR_REGISTERS).bit_length()) - 1
 
 
-def live_registers(graph: Graph) -> list[int]:
+def live_registers(graph: Graph, at_end: int = 0) -> list[int]:
     """Before each instruction, as bits. In doubt, a register is live."""
     facts, used = graph.facts, used_registers(graph.facts)
     # A warpgroup's MMA reads its sources at some later time.
@@ -27,7 +27,7 @@ def live_registers(graph: Graph) -> list[int]:
     while has_changed:
         has_changed = False
         for index in reversed(range(len(facts))):
-            after = 0
+            after = 0 if graph.successors[index] else at_end
             for successor in graph.successors[index]:
                 after |= live[successor]
             before = after & kept[index] | reads[index]

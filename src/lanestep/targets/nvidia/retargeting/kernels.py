@@ -103,7 +103,9 @@ class Translator:
         at, match = found[0]
 
         def using(text: str) -> EditableInstruction:
-            return replace(old, operands=[*old.operands[:at], match.string.replace(match[0], text), *old.operands[at + 1 :]])
+            return replace(
+                old, operands=[*old.operands[:at], match.string.replace(match[0], text), *old.operands[at + 1 :]]
+            )
 
         register, offset = match[2] if match[2] not in ("RZ", "URZ") else None, int(match[3] or "0", 16)
         moved = self.moved_offset(offset, register is not None) if match[1] == "0x0" else offset
@@ -191,7 +193,9 @@ class Translator:
         old = self.with_descriptor(replace(old, _braces="".join(kept)), descriptor and descriptor[1])
         if self.shift and (old.mnemonic == "ARRIVES" or "ARRIVE" in old.modifiers):
             raise UnsupportedError("barriers in shared memory have another layout there")
-        *before, old = self.with_shared_address(old, index) if self.shift and old.mnemonic in _SHARED_ACCESSES else [old]
+        *before, old = (
+            self.with_shared_address(old, index) if self.shift and old.mnemonic in _SHARED_ACCESSES else [old]
+        )
         usable = []
         for way in (it for code in self.with_constant(old, index) for it in self.spellings([*before, *code], index)):
             found = [self.decoded(it) for it in way]

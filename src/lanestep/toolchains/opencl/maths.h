@@ -116,7 +116,7 @@ __HELPER double __fmod(double x, double y) {
   double rest = __builtin_fabs(x), divisor = __builtin_fabs(y);
   if (!__builtin_isfinite(x) || !(divisor > 0)) return NAN;
   while (rest >= divisor) {
-    double multiple = __builtin_ldexp(divisor, __builtin_amdgcn_frexp_exp(rest) - __builtin_amdgcn_frexp_exp(divisor));
+    double multiple = __builtin_ldexp(divisor, __frexp_exp(rest) - __frexp_exp(divisor));
     rest -= multiple > rest ? multiple / 2 : multiple;
   }
   return __builtin_copysign(rest, x);

@@ -4,7 +4,8 @@ import re
 from collections.abc import Iterator
 from itertools import product
 
-from lanestep.targets.amd.opencl.formulas import (
+from lanestep.core.pi import two_over_pi
+from lanestep.toolchains.opencl.formulas import (
     FLOATS,
     INTEGER_BITS,
     INTEGERS,
@@ -14,43 +15,19 @@ from lanestep.targets.amd.opencl.formulas import (
     TESTS,
     TWO_RESULTS,
 )
-from lanestep.targets.amd.pi import two_over_pi
 
 _WIDTHS = (2, 3, 4, 8, 16)
 _WRITABLE = ("__global", "__local", "__private")
 _TYPE = "(u?(?:char|short|int|long)|half|float|double)(2|3|4|8|16)?"
 
 _ROUNDINGS = {"e": "rint", "p": "ceil", "n": "floor"}
-_HIDDEN = "((__constant {} *)__builtin_amdgcn_implicitarg_ptr())"
-_FENCE = '__builtin_amdgcn_fence(__ATOMIC_{}, "workgroup");'
-
-
-def _by_axis(name: str) -> str:
-    return (
-        " : ".join(f"d == {axis} ? __builtin_amdgcn_{name}_id_{letter}()" for axis, letter in enumerate("xyz")) + " : 0"
-    )
-
-
-_WORK_ITEM = {
-    "get_local_id": _by_axis("workitem"),
-    "get_group_id": _by_axis("workgroup"),
-    "get_num_groups": f"d < 3 ? {_HIDDEN.format('uint')}[d] : 1",
-    "get_local_size": f"d < 3 ? {_HIDDEN.format('ushort')}[6 + d] : 1",
-    "get_global_offset": f"d < 3 ? {_HIDDEN.format('ulong')}[5 + d] : 0",
-    "get_global_size": "get_num_groups(d) * get_local_size(d)",
-    "get_global_id": "get_group_id(d) * get_local_size(d) + get_local_id(d) + get_global_offset(d)",
-}
 _ALWAYS = [
-    *(f"__BUILTIN size_t {name}(uint d) {{ return {value}; }}" for name, value in _WORK_ITEM.items()),
-    f"__BUILTIN uint get_work_dim() {{ return {_HIDDEN.format('ushort')}[32]; }}",
-    f"__BUILTIN void barrier(uint flags) {{ {_FENCE.format('RELEASE')} __builtin_amdgcn_s_barrier();",
-    f"  {_FENCE.format('ACQUIRE')} }}",
+    "__BUILTIN size_t get_global_size(uint d) { return get_num_groups(d) * get_local_size(d); }",
+    "__BUILTIN size_t get_global_id(uint d) {",
+    "  return get_group_id(d) * get_local_size(d) + get_local_id(d) + get_global_offset(d); }",
     "__BUILTIN void wait_group_events(int count, event_t* events) { barrier(CLK_LOCAL_MEM_FENCE); }",
     "__BUILTIN void prefetch(const __global void* p, size_t count) {}",
-    *(
-        f"__BUILTIN void {prefix}mem_fence(uint flags) {{ {_FENCE.format('ACQ_REL')} }}"
-        for prefix in ("", "read_", "write_")
-    ),
+    *(f"__BUILTIN void {prefix}_mem_fence(uint flags) {{ mem_fence(flags); }}" for prefix in ("read", "write")),
 ]
 
 _ATOMICS = ("add", "sub", "min", "max", "and", "or", "xor")

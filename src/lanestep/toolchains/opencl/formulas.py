@@ -74,7 +74,7 @@ _rule(
     "ilogb",
     FLOATS,
     "int: T x",
-    "x == 0 ? FP_ILOGB0 : !__builtin_isfinite(x) ? INT_MAX : __builtin_amdgcn_frexp_exp((double)x) - 1",
+    "x == 0 ? FP_ILOGB0 : !__builtin_isfinite(x) ? INT_MAX : __frexp_exp((double)x) - 1",
 )
 for _prefix in ("", "native_", "half_"):
     _rule(" ".join(_prefix + name for name in ("exp", "exp2", "log", "sin", "cos")), FLOATS, "T: T x", "__NAME(x)")
@@ -135,7 +135,7 @@ TWO_RESULTS = {
         "T",
         "$floor(x)",
     ),
-    "frexp": ("__builtin_amdgcn_frexp_mant((double)x)", "int", "__builtin_amdgcn_frexp_exp((double)x)"),
+    "frexp": ("__frexp_mant((double)x)", "int", "__frexp_exp((double)x)"),
 }
 
 # True is 1 for scalars and -1 in vectors. $S is the signed integer type with x's shape.

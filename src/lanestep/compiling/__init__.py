@@ -1,0 +1,1 @@
+"""From CUDA, HIP, OpenCL C and PTX to modules."""

@@ -1,0 +1,84 @@
+"""What clang compiles: OpenCL C for both vendors, and CUDA and HIP for AMD."""
+
+import re
+import tempfile
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from lanestep.compiling.languages import OPENCL, Job
+from lanestep.core.errors import Location, ParseError
+from lanestep.core.origin import Intermediate, Origin
+from lanestep.toolchains import llvm, opencl
+from lanestep.toolchains.cache import cached, headers, stamp
+from lanestep.toolchains.options import checked, include_folders
+
+SOURCE = "lanestep-input"
+_FOLDER = Path(__file__).parent
+_METADATA = re.compile(r"^!(\d+) = (?:distinct )?!DI(\w+)\((.*)", re.MULTILINE)
+
+
+def _flags(job: Job, target: Sequence[str]) -> list[str]:
+    if job.language == OPENCL:
+        return [*target, f"-I{job.folder}", *opencl.flags(job.options)]
+    given = checked(job.options, r"-ffast-math|-std=c\+\+\d\d|-Werror", "-Werror, -ffast-math, -std=c++...")
+    language = ["-x", "hip", "--cuda-device-only", "--no-gpu-bundle-output", "-nogpulib", "-nogpuinc", "-nostdinc"]
+    folders = [f"-I{it}" for it in (job.folder, _FOLDER / "include", _FOLDER / "standard")]
+    own = ["-fdeclspec", "-include", str(_FOLDER / "cuda_on_amd.h"), "-O2", "-gline-tables-only"]
+    return [*target, *language, *own, *folders, *given]
+
+
+def _run(
+    job: Job, target: Sequence[str], kind: str, make: Callable[[str, list[str], llvm.Blame], Sequence[bytes]]
+) -> Sequence[bytes]:
+    def blame(line: int, column: int, message: str) -> ParseError:
+        whose = "OpenCL's" if job.language == OPENCL else "CUDA's"
+        missing = f"; if it is one of {whose}, lanestep does not have it yet" * ("undeclared identifier" in message)
+        return ParseError(message + missing, Location(job.file, line, column))
+
+    def compile() -> Sequence[bytes]:
+        with tempfile.TemporaryDirectory() as folder:
+            prelude = opencl.prelude(folder, flags, SOURCE, job.text, blame) if job.language == OPENCL else []
+            return make(folder, [*flags, *prelude], blame)
+
+    flags = _flags(job, target)
+    ours = [stamp(str(it)) for it in (llvm.zig(), __file__, *_FOLDER.glob("*.h"), *sorted(opencl.FOLDER.glob("*.*")))]
+    return cached([kind, ours, job.text, flags, headers(job.text, include_folders(flags))], compile)
+
+
+def to_text(job: Job, target: Sequence[str]) -> str:
+    """The back end's assembly."""
+
+    def make(folder: str, flags: list[str], blame: llvm.Blame) -> list[bytes]:
+        output, messages = llvm.clang(folder, [*flags, "-fdebug-compilation-dir=.", "-S", "-o", "-"], SOURCE, job.text)
+        llvm.raise_first(messages, SOURCE, blame)
+        return [output.encode()]
+
+    return _run(job, target, "text", make)[0].decode()
+
+
+def to_code_object(job: Job, target: Sequence[str], assembler: Sequence[str], linker: Sequence[str]) -> Sequence[bytes]:
+    """Without and with its line table. Each of the three has its flags."""
+
+    def make(folder: str, flags: list[str], blame: llvm.Blame) -> Sequence[bytes]:
+        flags += ["-mllvm", "-amdgpu-internalize-symbols"]
+        if job.language == OPENCL:
+            return llvm.build(job.text, SOURCE, flags, blame, linker)
+        # For HIP, clang would go on to a linker that its wheel lacks.
+        text = to_text(job, target)
+        return llvm.build(text, "code.s", assembler, lambda line, column, message: ParseError(message), linker)
+
+    return _run(job, target, f"object {linker}", make)
+
+
+def read_ir(text: str, origin: Origin) -> Intermediate:
+    fields = {number: dict(re.findall(r'(\w+): !?"?([^,")]*)', rest)) for number, _, rest in _METADATA.findall(text)}
+    lines, sources, owners, owner = text.split("\n"), {}, {}, ""
+    for index, line in enumerate(lines):
+        if match := re.match(r'define .*?@"?([\w$.]+)', line):
+            owner = match[1].removeprefix("__clang_ocl_kern_imp_")
+        elif match := re.match(r"(  .*?), !dbg !(\d+)", line):
+            where = fields[match[2]]
+            file = fields[fields[where["scope"]]["file"]]["filename"]
+            lines[index], owners[index + 1] = match[1], owner
+            sources[index + 1] = origin.renamed(Location(file, int(where.get("line", 0))))
+    return Intermediate("LLVM IR", lines, sources, owners)

@@ -1,0 +1,1 @@
+// What a kernel needs of HIP is there without a header.

@@ -1,0 +1,39 @@
+"""Tell source from assembly."""
+
+import os
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+CUDA, OPENCL, PTX, GLSL = "CUDA", "OpenCL C", "PTX", "GLSL"
+_SUFFIXES = {".cu": CUDA, ".cuh": CUDA, ".hip": CUDA, ".cl": OPENCL, ".ptx": PTX, ".comp": GLSL, ".glsl": GLSL}
+_SIGNS = {
+    CUDA: re.compile(r"\b__global__\b"),
+    OPENCL: re.compile(r"\b(__)?kernel\s+(void|__attribute__)\b|\bvoid\s+(__)?kernel\b"),
+    GLSL: re.compile(r"^[ \t]*#version\s+\d", re.MULTILINE),
+}
+_PTX_HEAD = re.compile(r"^[ \t]*\.version\s+\d+\.\d", re.MULTILINE)
+# Assembly may quote its source in comments.
+_ASSEMBLY = re.compile(
+    r"^[ \t]*(\.(target|kernel|amdgcn_target|amdhsa_kernel|text)\b|/\*[0-9a-f]{4}\*/)", re.MULTILINE | re.IGNORECASE
+)
+
+
+class Job(NamedTuple):
+    language: str
+    text: str
+    file: str
+    options: Sequence[str] = ()
+
+    @property
+    def folder(self) -> str:
+        return os.path.dirname(os.path.abspath(self.file))
+
+
+def language_of(text: str, file: str) -> str | None:
+    """By the suffix; and by the text if there is no file."""
+    if not file.startswith("<"):
+        return _SUFFIXES.get(os.path.splitext(file)[1].lower())
+    if _PTX_HEAD.search(text, 0, 4096):
+        return PTX
+    return None if _ASSEMBLY.search(text) else next((name for name, it in _SIGNS.items() if it.search(text)), None)

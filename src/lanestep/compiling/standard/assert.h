@@ -1,0 +1,1 @@
+// What a kernel can use of this is built in.

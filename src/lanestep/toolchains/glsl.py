@@ -1,0 +1,106 @@
+"""GLSL compute shaders: to SPIR-V by glslang, and from there to an AMD listing by Mesa's Vulkan driver."""
+
+import glob
+import re
+import shutil
+import sys
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from lanestep.core.errors import Location, ParseError, ToolError, UnsupportedError
+from lanestep.toolchains.cache import cached, stamp
+from lanestep.toolchains.options import checked
+from lanestep.toolchains.programs import run_program
+
+INSTALL_HINT = "apt install glslang-tools spirv-tools mesa-vulkan-drivers"
+_FAMILIES = {
+    "gfx900": "vega10",
+    "gfx906": "vega20",
+    "gfx1010": "navi10",
+    "gfx1030": "navi21",
+    "gfx1100": "gfx1100",
+    "gfx1201": "gfx1201",
+}
+_ERROR = re.compile(r"^ERROR: (?:code\.comp:(\d+): )?(.*)", re.MULTILINE)
+_INSTRUCTION = re.compile(r"^\s+(\w.*?)\s*; ((?:[0-9a-f]{8} ?)+)$", re.MULTILINE)
+_STATISTICS = {"VGPRs": "registers", "SGPRs": "scalar registers", "Spilled VGPRs": "spills", "LDS size": "shared bytes"}
+_SECONDS = 60
+
+
+class Shader(NamedTuple):
+    binary: bytes
+    text: str
+    lines: list[tuple[int, str, Location | None]]  # the instructions of its functions
+
+
+def program(name: str) -> str:
+    if path := shutil.which(name):
+        return path
+    raise ToolError(f"GLSL needs {name}; install it with: {INSTALL_HINT}")
+
+
+def compile_shader(text: str, file: str, options: Sequence[str]) -> Shader:
+    # With these, shaders for OpenGL are taken too.
+    flags = ["-V", "-R", "--amb", "--aml", "--target-env", "vulkan1.1", "-g"]
+    flags += [it for it in checked(options, "(?!)", "and no others") if not it.startswith("-O")]
+    compiler, disassembler = program("glslangValidator"), program("spirv-dis")
+
+    def make() -> list[bytes]:
+        with tempfile.TemporaryDirectory() as folder:
+            Path(folder, "code.comp").write_text(text, encoding="utf-8", errors="replace")
+            result = run_program([compiler, *flags, "code.comp", "-o", "code.spv"], seconds=_SECONDS, folder=folder)
+            if match := _ERROR.search(result.stdout):
+                raise ParseError(" ".join(match[2].split()), Location(file, int(match[1]) if match[1] else None))
+            if result.returncode:
+                raise ToolError(f"glslang failed: {result.stderr.strip() or result.stdout.strip()}")
+            listing = run_program([disassembler, "code.spv"], seconds=_SECONDS, folder=folder).stdout
+            return [Path(folder, "code.spv").read_bytes(), listing.encode()]
+
+    binary, listing = cached(["glsl", stamp(compiler), text, flags, None if "include" in text else ""], make)
+    lines, where, is_code = [], None, False
+    for number, line in enumerate(listing.decode().split("\n"), 1):
+        is_code |= re.match(r"\s*%\w+ = OpFunction ", line) is not None
+        if match := re.match(r"\s*OpLine %\w+ (\d+)", line):
+            where = Location(file, int(match[1]))
+        elif is_code and line.strip():
+            lines.append((number, line.strip(), where))
+    return Shader(binary, listing.decode(), lines)
+
+
+def _bindings(listing: str) -> list[str]:
+    """Each as SET,BINDING,TYPE, with Vulkan's numbers for the types."""
+    found = []
+    for name, binding in re.findall(r"OpDecorate (%\w+) Binding (\d+)", listing):
+        group = re.search(rf"OpDecorate {name} DescriptorSet (\d+)", listing)
+        storage = re.search(rf"{name} = OpVariable \S+ (\w+)", listing)
+        if not storage or storage[1] not in ("Uniform", "StorageBuffer"):
+            raise UnsupportedError(f"{name[1:]} is an image or a sampler; for AMD, a shader may have buffers alone")
+        found.append(f"{group[1] if group else 0},{binding},{6 if storage[1] == 'Uniform' else 7}")
+    return found
+
+
+def amd_listing(shader: Shader, arch: str) -> tuple[dict[str, int], list[tuple[int, str]]]:
+    """What it needs, and each instruction's address and text. No GPU is used."""
+    if arch not in _FAMILIES:
+        raise UnsupportedError(f"GLSL goes to spirv, and to {', '.join(_FAMILIES)}; not to {arch}")
+    if not (drivers := sorted(glob.glob("/usr/share/vulkan/icd.d/radeon_icd*.json"))):
+        raise ToolError(f"GLSL for AMD needs Mesa's RADV; install it with: {INSTALL_HINT}")
+    settings = dict.fromkeys(("VK_ICD_FILENAMES", "VK_DRIVER_FILES"), ":".join(drivers))
+    settings |= {"RADV_FORCE_FAMILY": _FAMILIES[arch], "RADV_DEBUG": "shaders,shaderstats,nocache"}
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "code.spv").write_bytes(shader.binary)
+        child = [sys.executable, "-P", str(Path(__file__).with_name("vulkan_process.py")), "code.spv"]
+        result = run_program(
+            [*child, *_bindings(shader.text)], seconds=_SECONDS, folder=folder, name="Mesa", environment=settings
+        )
+    address, code = 0, []
+    for text, words in _INSTRUCTION.findall(result.stderr.rpartition("disasm:")[2]):
+        code.append((address, text))
+        address += 4 * len(words.split())
+    if result.returncode or not code:
+        reason = (result.stderr.strip().splitlines() or ["it crashed"])[-1]
+        raise ToolError(f"Mesa gave no listing for {arch}, which may need a later version of it: {reason}")
+    counts = dict(re.findall(r"^([\w ]+): (\d+)", result.stderr, re.MULTILINE))
+    return {name: int(counts[key]) for key, name in _STATISTICS.items() if key in counts}, code

@@ -1,0 +1,27 @@
+"""OpenCL C for clang. Its wheel has no OpenCL library, so the built-in functions are ours."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from lanestep.toolchains import llvm
+from lanestep.toolchains.opencl.builtins import definitions
+from lanestep.toolchains.options import checked
+
+FOLDER = Path(__file__).parent
+
+
+def flags(options: Sequence[str]) -> list[str]:
+    language = ["-x", "cl", "-cl-std=CL1.2", "-cl-no-stdinc", "-nogpulib", "-O2", "-cl-kernel-arg-info"]
+    given = checked(options, r"-Os|-cl-[\w.=-]+|-Werror", "-Werror, -cl-...")
+    return [*language, "-fvisibility=hidden", "-Wno-incompatible-pointer-types", "-gline-tables-only", *given]
+
+
+def prelude(folder: str, flags: Sequence[str], source: str, text: str, blame: llvm.Blame) -> list[str]:
+    """Flags that define the functions which the code names. All of them would take seconds to compile."""
+    expanded, messages = llvm.clang(folder, [*flags, "-E"], source, text)
+    llvm.raise_first(messages, source, blame)
+    path = Path(folder, "builtins.h")
+    path.write_text(definitions(set(re.findall(r"[A-Za-z_]\w*", expanded))))
+    includes = (FOLDER / "types.h", FOLDER / ("nvidia.h" if llvm.NVPTX in flags else "amd.h"), path)
+    return [f"-I{FOLDER}", *(word for it in includes for word in ("-include", str(it)))]

@@ -1,0 +1,14 @@
+// The built-in functions that depend on the vendor. A CUDA launch does not tell get_work_dim.
+#define __BY_AXIS(name, other) (d == 0 ? __nvvm_read_ptx_sreg_##name##_x() : d == 1 ? __nvvm_read_ptx_sreg_##name##_y() \
+                                : d == 2 ? __nvvm_read_ptx_sreg_##name##_z() : other)
+
+__BUILTIN size_t get_local_id(uint d) { return (uint)__BY_AXIS(tid, 0); }
+__BUILTIN size_t get_group_id(uint d) { return (uint)__BY_AXIS(ctaid, 0); }
+__BUILTIN size_t get_num_groups(uint d) { return (uint)__BY_AXIS(nctaid, 1); }
+__BUILTIN size_t get_local_size(uint d) { return (uint)__BY_AXIS(ntid, 1); }
+__BUILTIN size_t get_global_offset(uint d) { return 0; }
+__BUILTIN void mem_fence(uint flags) { __nvvm_membar_cta(); }
+__BUILTIN void barrier(uint flags) { __syncthreads(); }
+
+__BUILTIN double __frexp_mant(double x) { int exponent; return __builtin_frexp(x, &exponent); }
+__BUILTIN int __frexp_exp(double x) { int exponent; __builtin_frexp(x, &exponent); return __builtin_isfinite(x) ? exponent : 0; }

@@ -20,7 +20,7 @@ PYTHON = str(PROGRAMS / "python")
 # What each task runs. Its name is also the extra that it needs.
 TASKS = {
     "": [[PYTHON, "-m", "lanestep", "run", "examples/vector_add.sass"]],
-    "test": [[PYTHON, "-m", "pytest", "-q", "-n", "auto", "--maxprocesses", "8"]],
+    "test": [[PYTHON, "-m", "pytest", "-q", "-n", "auto", "--maxprocesses", "8", "--dist", "worksteal"]],
     "lint": [
         [PYTHON, "-m", "ruff", "check"],
         [PYTHON, "-m", "ruff", "format", "--check"],
@@ -35,6 +35,7 @@ TASKS = {
         [PYTHON, "-m", "benchmarks.scheduling"],
         [PYTHON, "-m", "benchmarks.sgemm"],
         [PYTHON, "-m", "benchmarks.vendors"],
+        [PYTHON, "-m", "benchmarks.workbench"],
     ],
 }
 

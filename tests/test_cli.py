@@ -136,6 +136,8 @@ def test_doctor_and_the_list_of_examples():
     checks = {check["name"]: check for check in json.loads(cli("doctor", "--json").stdout)["checks"]}
     assert checks["emulator"]["ok"]
     assert checks["gpu"]["detail"]
-    assert len(cli("example").stdout.splitlines()) == len([*(ROOT / "examples").rglob("*.s*")])
+    assert len(cli("example").stdout.splitlines()) == len(
+        [it for pattern in ("*.s*", "*.cu") for it in (ROOT / "examples").rglob(pattern)]
+    )
     assert cli("example", "vector_add").stdout == VECTOR_ADD.read_text()
     assert "rdna3/vector_add        out[i] = a[i] + b[i] on RDNA3" in cli("example").stdout

@@ -41,7 +41,7 @@ class Build(NamedTuple):
     kernels: Sequence[Compiled]
 
 
-def _compiled(kernel: Kernel, block: Sequence[int] | None) -> Compiled:
+def compiled(kernel: Kernel, block: Sequence[int] | None) -> Compiled:
     origin, code = kernel._module._origin, []
     for it in kernel._explained():
         place = kernel._place(it.address)
@@ -81,7 +81,7 @@ def compile_builds(
         if not names:
             hint = "a template must be instantiated" if "template" in job.text else "device functions are not listed"
             raise UnsupportedError(f"this source has no kernel; {hint}", Location(name))
-        origin, kernels = module._origin, [_compiled(module.kernels[it], block) for it in names]
+        origin, kernels = module._origin, [compiled(module.kernels[it], block) for it in names]
         between = origin.intermediate.name if origin and origin.intermediate else ""
         warnings = origin.warnings if origin else ""
         builds.append(Build(module.target.name, request.options, module.variant, between, warnings, kernels))

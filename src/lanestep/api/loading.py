@@ -186,11 +186,15 @@ def _compile(job: Job, request: Request) -> Module:
     return variants.compile_for(job, arch, request.wave_size)
 
 
+def is_binary(data: Buffer) -> bool:
+    return containers.is_container(data) or data[:4] == _ELF or data[: len(BUNDLE_MAGIC)] == BUNDLE_MAGIC
+
+
 def source_job(data: Buffer, name: str, options: Sequence[str]) -> Job | None:
     """None if it is no source for a compiler."""
-    is_binary = containers.is_container(data) or data[:4] == _ELF or data[: len(BUNDLE_MAGIC)] == BUNDLE_MAGIC
-    text = "" if is_binary else decode_text(bytes(data), name)
-    language = None if is_binary else language_of(text, name)
+    if is_binary(data):
+        return None
+    language = language_of(text := decode_text(bytes(data), name), name)
     return Job(language, re.sub(r"\r+\n?", "\n", text), name, options) if language else None
 
 

@@ -11,7 +11,7 @@ from lanestep.cli import options
 from lanestep.cli.common import FAILED, show, show_json
 from lanestep.core.files import decode_text, read_file
 
-_ELSEWHERE = {name: name for name in ("analyze", "bench", "debug", "diff", "explain", "run")} | {
+_ELSEWHERE = {name: name for name in ("analyze", "bench", "debug", "diff", "explain", "learn", "run", "serve")} | {
     "asm": "assembling.asm",
     "build": "compiling.build",
     "compile": "compiling.compile_source",

@@ -113,6 +113,9 @@ class Kernel(ABC):
     def _place(self, address: int) -> Place: ...
 
     @abstractmethod
+    def _describe(self, address: int) -> tuple[str, Location | None]: ...
+
+    @abstractmethod
     def _compared(self, control: bool) -> list[Compared]: ...
 
     @abstractmethod
@@ -208,6 +211,12 @@ class Module(ABC):
 
     def __repr__(self) -> str:
         return f"<{self.target.name} module: {', '.join(self.kernels)}>"
+
+    def _repr_html_(self) -> str:
+        """For Jupyter."""
+        from lanestep.core.highlighting import listing_html
+
+        return listing_html(self.text(brief=True))
 
     def _names_of_code(self) -> list[str]:
         """The kernels, and any functions that can be listed apart."""

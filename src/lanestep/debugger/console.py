@@ -364,14 +364,7 @@ class Console:
             self.scope,
         )
         if topic == "registers":
-            used = (it for step in self.code.program.steps for it in step.trace.written if it.file in scope.counts)
-            written = {(file, first + at) for file, first, length in used for at in range(length)}
-            names = names or [
-                scope.name_of(file, at)
-                for file, count in scope.counts.items()
-                for at in range(count)
-                if (file, at) in written
-            ]
+            names = names or self.session._written_registers()
             return [line for name in names for line in self.value_lines(name, self.format)]
         if topic == "breakpoints":
             kinds = ((it, "break" if it.addresses else "watch") for it in self.session.breakpoints)

@@ -81,6 +81,13 @@ class Session:
     def _active(self) -> Array:
         return np.isin(np.arange(self._runner.state.wave_size), lanes_in(self._enabled_lanes(self._wave)))
 
+    def _written_registers(self) -> list[str]:
+        """By any instruction."""
+        used = (it for step in self._code.program.steps for it in step.trace.written)
+        written = {(file, first + at) for file, first, length in used for at in range(length)}
+        every = ((file, at) for file, count in self._scope.counts.items() for at in range(count))
+        return [self._scope.name_of(*it) for it in every if it in written]
+
     def _changed(self) -> list[str]:
         block, wave, before = self._seen
         now, layout = self._runner.registers_of(self._scope.wave).copy(), self._runner.program.registers

@@ -64,6 +64,13 @@ class AmdKernel(Kernel):
     def _explained(self) -> Sequence[AmdInstruction]:
         return [it for it in self._code if it.mnemonic != "s_code_end"]
 
+    @cached_property
+    def _by_address(self) -> dict[int, AmdInstruction]:
+        return {instruction.address: instruction for instruction in self._code}
+
+    def _describe(self, address: int) -> tuple[str, Location | None]:
+        return str(self._by_address.get(address, "the end")), self._module._locate(address)
+
     def _place(self, address: int) -> Place:
         return Place((where,) if (where := self._module._locate(address)) else ())
 
@@ -183,18 +190,14 @@ class AmdKernel(Kernel):
     def _program(self) -> Program:
         end = self._module._code.sections[".text"].stop
         steps = emulation.entry_steps(self._processor, self._info, end + 4)
-        by_address = {instruction.address: instruction for instruction in self._code}
         for instruction, step in zip(self._code, self._steps, strict=True):
             steps.append(step)
-            if instruction.address + instruction.size not in by_address:
+            if instruction.address + instruction.size not in self._by_address:
                 steps.append(
                     trap_step(instruction.address + instruction.size, "the code ends here, and this wave has not")
                 )
 
-        def describe(address: int) -> tuple[str, Location | None]:
-            return str(by_address.get(address, "the end")), self._module._locate(address)
-
-        return Program(self._processor.machine, steps, end + 8, describe)
+        return Program(self._processor.machine, steps, end + 8, self._describe)
 
     def _stage(self, launch: Launch, arguments: Arguments) -> Stage:
         has_data = any(self._module._code.sections.get(name) for name in (".data", ".bss"))

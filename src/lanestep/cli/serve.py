@@ -1,0 +1,60 @@
+"""lanestep serve."""
+
+import base64
+import os
+import socket
+import threading
+import webbrowser
+
+import click
+
+from lanestep.cli.common import say, show
+from lanestep.cli.inputs import open_input
+from lanestep.core.errors import ToolError
+
+# A browser keeps the work for each port apart, so it should seldom change.
+_USUAL_PORTS = range(8642, 8652)
+
+
+def _listener(port: int | None) -> socket.socket:
+    for number in [*_USUAL_PORTS, 0] if port is None else [port]:
+        try:
+            return socket.create_server(("127.0.0.1", number))
+        except OSError as error:
+            reason = os.strerror(error.errno or 0)
+    raise ToolError(f"cannot listen on port {port}: {reason}; --port 0 picks a free one")
+
+
+@click.command()
+@click.argument("file", required=False)
+@click.option(
+    "--port", type=click.IntRange(0, 65535), help="0 picks a free one; default: the first free one from 8642."
+)
+@click.option("--browser/--no-browser", default=True, help="Open the page.")
+@click.option("--folder", help="That of the course, as for learn.")
+def serve(file: str | None, port: int | None, browser: bool, folder: str | None) -> None:
+    """Open the workbench in a browser. It listens on this machine alone, until Ctrl-C."""
+    try:
+        from lanestep.web import server
+    except ImportError as error:
+        raise ToolError(
+            f"the page needs {error.name}; install it with: pip install '.[web]' in lanestep's folder"
+        ) from None
+    first, settings = None, {"LANESTEP_COURSE": folder} if folder else {}
+    if file:
+        data, name = open_input(file)
+        if len(data) > server.MOST_BYTES // 2:
+            raise ToolError(f"the page takes files of up to {server.MOST_BYTES >> 21} MiB; take a part out with dis")
+        first = {
+            "name": os.path.basename(name).encode(errors="replace").decode(),
+            "data": base64.b64encode(data).decode(),
+        }
+        settings["LANESTEP_HEADERS"] = os.path.dirname(os.path.abspath(name))
+
+    def ready(address: str) -> None:
+        show(address)
+        say("Ctrl-C ends it.")
+        if browser:  # one in the terminal would not return
+            threading.Thread(target=webbrowser.open, args=[address], daemon=True).start()
+
+    server.serve(_listener(port), first, settings, ready)

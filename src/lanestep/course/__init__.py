@@ -1,0 +1,1 @@
+"""Exercises in native assembly, their checker, and a learner's progress."""

@@ -1,0 +1,61 @@
+"""A learner's folder: their files, and what they have solved."""
+
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+from lanestep.core.errors import Location, ToolError
+from lanestep.core.files import decode_text, read_file, write_atomically
+from lanestep.course.exercises import Exercise
+
+VERSION = 1
+
+
+class Folder:
+    def __init__(self, path: str | None = None) -> None:
+        self.path = Path(path or os.environ.get("LANESTEP_COURSE") or Path.home() / "lanestep-course")
+        self._file = self.path / "progress.json"
+
+    def _read(self) -> dict[str, Any]:
+        """What cannot be read is an error, so that it is never written over."""
+        if not self._file.exists():
+            return {"version": VERSION, "solved": {}}
+        where = Location(str(self._file))
+        try:
+            found: dict[str, Any] = json.loads(decode_text(read_file(self._file), where.file))
+            if found["version"] > VERSION:
+                raise ToolError(
+                    f"this is of version {found['version']}, from a later lanestep; upgrade to go on", where
+                )
+            if all(isinstance(it[key], int) for it in found["solved"].values() for key in ("instructions", "cycles")):
+                return found
+        except (ValueError, TypeError, KeyError, AttributeError, RecursionError):
+            pass
+        raise ToolError("this file of progress is damaged; mend it, or move it away to start anew", where)
+
+    @property
+    def solved(self) -> dict[str, dict[str, int]]:
+        """The best scores, by an exercise's key."""
+        return dict(self._read()["solved"])
+
+    def _make(self) -> None:
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise ToolError(f"cannot make the folder: {error.strerror}", Location(str(self.path))) from None
+
+    def record(self, exercise: Exercise, score: dict[str, int]) -> None:
+        found = self._read()
+        old = found["solved"].get(exercise.key, {})
+        found["solved"][exercise.key] = old | {key: min(it, old.get(key, it)) for key, it in score.items()}
+        self._make()
+        write_atomically(self._file, json.dumps(found, indent=1).encode() + b"\n")
+
+    def start(self, exercise: Exercise) -> Path:
+        """The learner's file. One that is there stays as it is."""
+        self._make()
+        path = self.path / exercise.file_name
+        if not os.path.lexists(path):
+            write_atomically(path, exercise.text(solved=False).encode())
+        return path

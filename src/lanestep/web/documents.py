@@ -1,0 +1,44 @@
+"""The editor's text as a module."""
+
+import os
+from functools import lru_cache
+from typing import Any
+
+from lanestep.api.loading import Request, load_bytes
+from lanestep.core.errors import Location, UnsupportedError
+from lanestep.core.module import Kernel, Module
+
+FILE = "<editor>"
+FOLDER_SETTING = "LANESTEP_HEADERS"  # the folder of the file that is served
+
+
+def line_of(where: Location | None) -> int | None:
+    return where.line if where and where.file == FILE else None
+
+
+def problem(message: str, where: Location | None, severity: str = "error") -> dict[str, Any]:
+    is_elsewhere = where is not None and where.file != FILE
+    column = where.column if where and not is_elsewhere else None
+    return {
+        "message": f"{where}: " * is_elsewhere + message,
+        "severity": severity,
+        "line": line_of(where),
+        "column": column,
+    }
+
+
+def fresh_module(text: str, arch: str) -> Module:
+    folder = os.environ.get(FOLDER_SETTING) if "#include" in text and ".version" not in text else None
+    return load_bytes(
+        text.encode(errors="replace"), Request(arch or None, options=[f"-I{folder}"] if folder else []), FILE
+    )
+
+
+module_of = lru_cache(maxsize=1)(fresh_module)
+
+
+def kernel_of(module: Module, name: str) -> Kernel:
+    """While its name is being typed, the first will do."""
+    if not module.kernels:
+        raise UnsupportedError("there is no kernel")
+    return module.kernels.get(name) or next(iter(module.kernels.values()))

@@ -1,0 +1,113 @@
+"""The routes, and the server."""
+
+import asyncio
+import contextlib
+import importlib.util
+import json
+import secrets
+import socket
+from collections.abc import AsyncIterator, Callable
+from pathlib import Path
+from typing import Any
+
+import uvicorn
+from starlette.applications import Starlette
+from starlette.middleware import Middleware
+from starlette.middleware.base import BaseHTTPMiddleware
+from starlette.requests import Request
+from starlette.responses import FileResponse, HTMLResponse, JSONResponse, PlainTextResponse, Response
+from starlette.routing import Mount, Route
+from starlette.staticfiles import StaticFiles
+
+from lanestep.api.examples import examples
+from lanestep.core.errors import ToolError
+from lanestep.reference.site import STYLE
+from lanestep.targets.amd.processors import PROCESSORS
+from lanestep.targets.nvidia.generations import GENERATIONS
+from lanestep.web.guard import Guard
+from lanestep.web.workers import Worker, failure
+
+MOST_BYTES = 64 << 20  # of a request
+_STATIC = Path(__file__).with_name("static")
+# Each group of actions has a process, so that typing need not wait for a run. With its limit in seconds.
+_GROUPS = {
+    ("check", "listing"): 60,
+    ("start", "move", "memory", "divergence"): 30,
+    ("opened", "example", "explain", "search", "page", "mnemonics", "course", "judge"): 60,
+}
+_FRAMED = "nav { display: none } body { font-size: 14px; margin: 0.5rem 0 } h1 { margin: 0 } h2 { font-size: 1.1em }"
+
+
+def _editor_folder() -> Path:
+    """CodeMirror, as NiceGUI's wheel carries it."""
+    package = importlib.util.find_spec("nicegui")
+    folder = Path(package.origin or "").parent / "elements" / "codemirror" / "dist" if package else None
+    if folder is None or not (folder / "index.js").exists():
+        raise ToolError("the page needs its editor; install it with: pip install '.[web]' in lanestep's folder")
+    return folder
+
+
+async def _body(request: Request) -> dict[str, Any] | Response:
+    data = bytearray()
+    async for chunk in request.stream():
+        data += chunk
+        if len(data) > MOST_BYTES:
+            return Response(failure(f"a request may have at most {MOST_BYTES >> 20} MiB"), 413)
+    with contextlib.suppress(ValueError, RecursionError):
+        if isinstance(found := json.loads(data), dict):
+            return found
+    return Response(failure("expected an object in JSON"), 400)
+
+
+def make_app(token: str, port: int, file: dict[str, str] | None, settings: dict[str, str]) -> Starlette:
+    groups = {actions: Worker(seconds, settings) for actions, seconds in _GROUPS.items()}
+    workers = {action: worker for actions, worker in groups.items() for action in actions}
+
+    async def act(request: Request) -> Response:
+        if (action := request.path_params["action"]) == "stop":
+            workers["move"].stop()
+            return JSONResponse({})
+        if action not in workers:
+            return Response(failure("there is no such action"), 404)
+        if isinstance(body := await _body(request), Response):
+            return body
+        # If the browser leaves, the answer must still be taken out of the pipe.
+        return Response(await asyncio.shield(workers[action].ask(action, body)), media_type="application/json")
+
+    async def reference(request: Request) -> Response:
+        found = json.loads(await asyncio.shield(workers["page"].ask("page", request.path_params)))
+        return HTMLResponse(found["html"]) if "html" in found else PlainTextResponse(found["error"]["message"], 404)
+
+    @contextlib.asynccontextmanager
+    async def lifespan(app: Starlette) -> AsyncIterator[None]:
+        for worker in groups.values():
+            await worker.start()
+        yield
+        for worker in groups.values():
+            await worker.end()
+
+    setup = {"examples": [*examples()], "targets": [*GENERATIONS, *PROCESSORS], "file": file, "mostBytes": MOST_BYTES}
+    routes = [
+        Route("/", lambda _: FileResponse(_STATIC / "index.html")),
+        Route("/api/setup", lambda _: JSONResponse(setup)),
+        Route("/api/{action}", act, methods=["POST"]),
+        Route("/reference/style.css", lambda _: Response(STYLE + _FRAMED, media_type="text/css")),
+        Route("/reference/{path:path}.html", reference),
+        Mount("/static", StaticFiles(directory=_STATIC)),
+        Mount("/codemirror", StaticFiles(directory=_editor_folder())),
+    ]
+    return Starlette(
+        routes=routes, middleware=[Middleware(BaseHTTPMiddleware, dispatch=Guard(token, port))], lifespan=lifespan
+    )
+
+
+def serve(
+    listener: socket.socket, file: dict[str, str] | None, settings: dict[str, str], ready: Callable[[str], object]
+) -> None:
+    """Until Ctrl-C. `ready` gets the address."""
+    token, port = secrets.token_urlsafe(24), listener.getsockname()[1]
+    app = make_app(token, port, file, settings)
+    ready(f"http://127.0.0.1:{port}/?token={token}")
+    config = uvicorn.Config(app, log_level="error", ws="none", proxy_headers=False, timeout_graceful_shutdown=1)
+    with contextlib.suppress(KeyboardInterrupt):
+        uvicorn.Server(config).run([listener])

@@ -1,0 +1,136 @@
+// The views of a run: lanes, buffers, shared memory and divergence; and the pipeline.
+import { ask, el, hex, options, range } from "./tools.js";
+
+const note = text => el("p", { className: "quiet" }, text);
+const NO_RUN = "Nothing is running. Press Step or Run.";
+const chosen = { buffer: "", first: 0, firstWord: 0, timeline: 0 };
+
+function table(heads, rows) {
+  return el("table", {}, el("thead", {}, el("tr", {}, heads)), el("tbody", {}, rows));
+}
+
+function spans(lanes) {
+  const starts = lanes.filter(it => !lanes.includes(it - 1)), ends = lanes.filter(it => !lanes.includes(it + 1));
+  return starts.map((it, at) => (it === ends[at] ? it : `${it}-${ends[at]}`)).join(", ") || "none";
+}
+
+export function lanes(app) {
+  const { state, previous } = app;
+  if (!state) return note(NO_RUN);
+  const index = (key, count) => el("input", {
+    id: `focus-${key}`, type: "number", min: 0, max: count - 1, value: state[key],
+    onchange: event => app.move("focus", { block: state.block, wave: state.wave, [key]: Math.trunc(event.target.value) }),
+  });
+  const format = el("select", { id: "format", onchange: event => app.setFormat(event.target.value) }, options(["auto", "int", "unsigned", "hex", "float", "half"], app.format));
+  const parked = state.parked.map(([some, what]) => `; ${spans(some)} ${what}`).join("");
+  const controls = el("div", { className: "controls" },
+    el("label", {}, "block ", index("block", state.blocks)), el("label", {}, `${state.waveName} `, index("wave", state.waves)),
+    el("label", {}, "as ", format), el("span", { className: "quiet" }, `active lanes: ${spans(state.active)}${parked}`));
+  const isSameWave = ["run", "block", "wave", "format"].every(key => previous?.[key] === state[key]);
+  const dimmed = range(state.lanes).map(lane => (state.active.includes(lane) || state.reason === "end" ? "" : "inactive"));
+  const rows = state.registers.map(([name, alias, texts], at) => {
+    const old = isSameWave ? previous.registers[at][2] : texts;
+    // One value for all lanes is shown once, unless some lanes differ in another way.
+    const isOne = texts.length === 1 || (texts.every(it => it === texts[0]) && old.every(it => it === old[0]));
+    const cells = isOne
+      ? el("td", { colSpan: state.lanes, className: `all ${texts[0] !== old[0] ? "changed" : ""}` }, texts[0], texts.length > 1 && el("span", { className: "quiet" }, " in all lanes"))
+      : texts.map((text, lane) => el("td", { className: text !== old[lane] ? "changed" : dimmed[lane] }, text));
+    return el("tr", { "data-register": alias || name }, el("th", {}, el("b", {}, alias || name), alias && ` ${name}`), cells);
+  });
+  // Those that have not been written yet come last.
+  const isBlank = at => state.registers[at][2].every(it => it === "?");
+  const order = range(rows.length).sort((a, b) => isBlank(a) - isBlank(b));
+  const heads = [el("th", {}, "lane"), ...dimmed.map((className, lane) => el("th", { className }, lane))];
+  return el("div", {}, controls, table(heads, order.map(at => rows[at])), state.output && el("pre", {}, state.output));
+}
+
+function pager(found, key, redraw) {
+  const button = (text, by, disabled) => el("button", { id: `page-${text}`, disabled, onclick: () => ((chosen[key] = found.first + by), redraw()) }, text);
+  const last = found.first + found.texts.length;
+  return found.size > found.page && [button("Earlier", -found.page, !found.first), button("Later", found.page, last >= found.size), `${found.first} to ${last - 1} of ${found.size}`];
+}
+
+function memoryTable(found, corner, label) {
+  const rows = range(Math.ceil(found.texts.length / found.columns)).map(row => {
+    const texts = found.texts.slice(row * found.columns, (row + 1) * found.columns);
+    return el("tr", {}, el("th", {}, label(found.first + row * found.columns)), texts.map(text => el("td", {}, text)));
+  });
+  return table([corner, ...range(found.columns)].map(text => el("th", {}, text)), rows);
+}
+
+function picture(rows) {
+  const values = rows.flat().filter(it => it !== null), width = rows[0]?.length ?? 1;
+  const low = Math.min(...values), high = Math.max(...values);
+  const canvas = el("canvas", { width, height: rows.length, role: "img", ariaLabel: "The buffer as a picture" });
+  canvas.style.cssText = `width: 192px; height: ${Math.min(Math.max((192 * rows.length) / width, 24), 256)}px`;
+  const pen = canvas.getContext("2d");
+  rows.forEach((row, y) => row.forEach((value, x) => {
+    const share = (value - low) / (high - low || 1);
+    pen.fillStyle = value === null ? "#f0f" : `hsl(${260 - 205 * share} 70% ${22 + 45 * share}%)`;
+    pen.fillRect(x, y, 1, 1);
+  }));
+  const shown = it => Number(it.toPrecision(5));
+  return el("figure", {}, canvas, el("figcaption", {}, values.length > 0 && `dark ${shown(low)}, light ${shown(high)}`));
+}
+
+export async function buffers({ state, redraw }) {
+  if (!state?.buffers.length) return note(state ? "This kernel has no buffers." : NO_RUN);
+  if (!state.buffers.includes(chosen.buffer)) chosen.buffer = state.buffers.at(-1);
+  const found = await ask("memory", { run: state.run, name: chosen.buffer, first: chosen.first });
+  if (found.error) return note(found.error.message);
+  const onchange = event => (Object.assign(chosen, { buffer: event.target.value, first: 0 }), redraw());
+  const controls = el("div", { className: "controls" }, el("select", { id: "buffer", ariaLabel: "Buffer", onchange }, options(state.buffers, chosen.buffer)),
+    el("span", { className: "quiet" }, `[${found.shape.join(", ")}]`), pager(found, "first", redraw));
+  return el("div", {}, controls, el("div", { className: "side" }, picture(found.picture), memoryTable(found, "+", String)));
+}
+
+export async function banks({ state, redraw }) {
+  if (!state) return note(NO_RUN);
+  const found = await ask("memory", { run: state.run, name: "", first: chosen.firstWord });
+  if (found.error || !found.size) return note(found.error?.message ?? "This kernel has no shared memory.");
+  const about = el("span", { className: "quiet" }, `Block ${state.block}. A column is a bank: lanes that want different words of one take turns. ? is unwritten.`);
+  return el("div", {}, el("div", { className: "controls" }, about, pager(found, "firstWord", redraw)),
+    memoryTable(found, "bank", word => `0x${hex(found.base + 4 * word)}`));
+}
+
+let history = {};
+
+export async function divergence({ state }) {
+  if (!state) return note(NO_RUN);
+  const key = `${state.run} ${state.block} ${state.wave}`;
+  if (history.key !== key) history = { key, ...(await ask("divergence", { run: state.run })) };
+  const { steps, isCut, error } = history;
+  if (error || !steps.length) return note(error?.message ?? "It runs no instruction.");
+  const canvas = el("canvas", { width: steps.length, height: state.lanes, role: "img", ariaLabel: "Active lanes over time" });
+  canvas.style.cssText = "width: 100%; height: 192px";
+  const pen = canvas.getContext("2d");
+  steps.forEach(([time, , active], x) => {
+    pen.fillStyle = time === state.time ? "#f0a020" : "#3b82d9";
+    for (const lane of active) pen.fillRect(x, lane, 1, 1);
+  });
+  const pointed = note("Point at a step to see it.");
+  canvas.onmousemove = event => {
+    const [time, text, active] = steps[Math.floor((event.offsetX / canvas.offsetWidth) * steps.length)] ?? steps[0];
+    pointed.textContent = `Time ${time}: ${text}, in lanes ${spans(active)}`;
+  };
+  const share = steps.reduce((sum, it) => sum + it[2].length, 0) / steps.length / state.lanes;
+  const title = `Block ${state.block}, ${state.waveName} ${state.wave}: ${Math.round(100 * share)}% of the lanes are active, over ${isCut ? "the first " : ""}${steps.length} steps.`;
+  return el("div", {}, el("div", { className: "controls" }, title, el("span", { className: "quiet" }, "Time goes right, and lanes down.")), canvas, pointed);
+}
+
+export function pipeline({ listing, state, redraw }) {
+  if (!listing) return note("There is no code yet.");
+  const { cycles, limit, rows, count, title } = listing.timelines[chosen.timeline] ?? listing.timelines[0];
+  const onchange = event => ((chosen.timeline = event.target.selectedIndex), redraw());
+  const percent = it => `${(100 * it) / (rows.at(-1)[2] + 1)}%`;
+  const lines = rows.map(([address, text, cycle, delay, reason], at) => {
+    const start = rows[at - 1]?.[2] ?? cycle, bar = el("div", { style: `margin-left: ${percent(start)}; width: ${percent(cycle - start)}` });
+    return el("tr", { className: address === state?.address ? "now" : "" },
+      el("td", { title: text }, text), el("td", {}, cycle), el("td", { className: "track" }, bar), el("td", {}, delay > 0 && reason));
+  });
+  const about = `About ${Math.round(cycles)} cycles for one wave, limited by ${limit}.${count > rows.length ? ` These are the first ${rows.length} of ${count} instructions.` : ""}`;
+  const chart = table(["", "cycle", "", "waits for"].map(text => el("th", {}, text)), lines);
+  chart.className = "timeline";
+  return el("div", {}, el("div", { className: "controls" },
+    el("select", { id: "timeline", ariaLabel: "Part", onchange }, options(listing.timelines.map(it => it.title), title)), about), chart);
+}

@@ -1,0 +1,59 @@
+"""A worker: it reads [action, arguments] as a line of JSON, and answers with another."""
+
+import contextlib
+import json
+import os
+import signal
+import sys
+import traceback
+from collections.abc import Callable
+from typing import Any
+
+from lanestep.core.errors import Error
+from lanestep.web import code_views, course_views, reference_views, run_views
+from lanestep.web.documents import problem
+
+MEMORY_BYTES = 4 << 30
+ACTIONS: dict[str, Callable[..., Any]] = {
+    **{it.__name__: it for it in (code_views.check, code_views.listing, code_views.opened, code_views.example)},
+    **{it.__name__: it for it in (reference_views.explain, reference_views.search, reference_views.page)},
+    **{it.__name__: it for it in (reference_views.mnemonics, course_views.course, course_views.judge)},
+    **{it.__name__: it for it in (run_views.start, run_views.move, run_views.memory, run_views.divergence)},
+}
+
+
+def _answer(line: bytes) -> str:
+    action, arguments = json.loads(line)
+    try:
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        try:
+            found = ACTIONS[action](**arguments)
+        finally:
+            signal.signal(signal.SIGINT, signal.SIG_IGN)
+        return json.dumps(found, allow_nan=False)
+    except Error as error:
+        return json.dumps({"error": problem(error.message, error.location)})
+    except KeyboardInterrupt:
+        message = "stopped"
+    except MemoryError:
+        message = f"this needs more than {MEMORY_BYTES >> 30} GiB of memory"
+    except Exception as error:  # the page must hear of it, whatever it is
+        traceback.print_exc()
+        message = f"lanestep failed on this request: {error!r}"
+    return json.dumps({"error": {"message": message}})
+
+
+def main() -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    with contextlib.suppress(ImportError, ValueError):  # Windows has no such limit
+        import resource
+
+        resource.setrlimit(resource.RLIMIT_DATA, (MEMORY_BYTES, MEMORY_BYTES))
+    answers = os.fdopen(os.dup(1), "w")
+    os.dup2(2, 1)  # nothing else may write there
+    for line in sys.stdin.buffer:
+        print(_answer(line), file=answers, flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,66 @@
+"""Processes that compile and run, so that either can be stopped and the server stays awake."""
+
+import asyncio
+import contextlib
+import json
+import os
+import signal
+import sys
+
+_GRACE_SECONDS, _LONGEST_ANSWER = 3, 1 << 29
+
+
+def failure(message: str) -> bytes:
+    return json.dumps({"error": {"message": message}}).encode()
+
+
+class Worker:
+    """It answers one request at a time, and starts again if it has died."""
+
+    def __init__(self, seconds: float, settings: dict[str, str]) -> None:
+        self.seconds, self.settings = seconds, settings
+        self._process: asyncio.subprocess.Process | None = None
+        self._turn, self._stopped = asyncio.Lock(), asyncio.Event()
+
+    async def start(self) -> asyncio.subprocess.Process:
+        if self._process is None or self._process.returncode is not None:
+            self._process = await asyncio.create_subprocess_exec(
+                *(sys.executable, "-P", "-m", "lanestep.web.worker_process"),
+                stdin=asyncio.subprocess.PIPE,
+                stdout=asyncio.subprocess.PIPE,
+                limit=_LONGEST_ANSWER,
+                env=os.environ | self.settings | {"OPENBLAS_NUM_THREADS": "1"},
+                start_new_session=True,  # so that its compilers can be ended with it
+            )
+        return self._process
+
+    async def end(self) -> None:
+        if (process := self._process) and process.returncode is None:
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL) if os.name == "posix" else process.kill()
+            await process.wait()
+
+    def stop(self) -> None:
+        """What it is doing now."""
+        self._stopped.set()
+
+    async def ask(self, action: str, body: object) -> bytes:
+        async with self._turn:
+            process = await self.start()
+            assert process.stdin and process.stdout
+            self._stopped.clear()
+            process.stdin.write(json.dumps([action, body]).encode() + b"\n")
+            answer, stop = asyncio.ensure_future(process.stdout.readline()), asyncio.ensure_future(self._stopped.wait())
+            await asyncio.wait([answer, stop], timeout=self.seconds, return_when=asyncio.FIRST_COMPLETED)
+            stop.cancel()
+            if not answer.done() and os.name == "posix":  # a kernel stops where it is, and can be looked at
+                process.send_signal(signal.SIGINT)
+                await asyncio.wait([answer], timeout=_GRACE_SECONDS)
+            if answer.done() and not answer.exception() and answer.result():
+                return answer.result()
+            has_died = answer.done()
+            answer.cancel()
+            await self.end()
+            if has_died:
+                return failure("the work ended its process; it may have needed too much memory")
+            return failure("stopped" if self._stopped.is_set() else f"this took more than {self.seconds:g} s")

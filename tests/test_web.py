@@ -1,0 +1,164 @@
+"""The workbench, in a real browser."""
+
+import http.client
+import json
+from urllib.parse import urlsplit
+
+import pytest
+
+import lanestep
+from lanestep.course.exercises import find_exercise
+from tests.browser import chromium, opened, serving, shows, write
+from tests.support import ROOT, cli, saved
+
+SQUARES = {
+    "nvidia": (
+        ".target sm_90\n.kernel k(i32* out)\n.reg i, x\n.reg64 p\nS2R i, SR_TID.X\nIMAD x, i, i, RZ\nLDC.64 p, c[out]\n"
+        "IMAD.WIDE p, i, 4, p\nSTG.E [p], x\nEXIT\n",
+        "IMAD",
+    ),
+    "amd": (
+        ".target gfx1100\n.kernel k(i32* out)\n.reg i, x\n.waits auto\nv_mov_b32 i, tid.x\nv_mul_lo_u32 x, i, i\n"
+        "v_lshlrev_b32 i, 2, i\nglobal_store_b32 i, x, out\ns_endpgm\n",
+        "v_mul_lo_u32",
+    ),
+}
+LAUNCH = ".launch grid = 1, block = 32\n.arg out[32]\n.expect out = i * i\n"
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    return tmp_path_factory.mktemp("course")
+
+
+@pytest.fixture(scope="module")
+def address(folder):
+    with serving(folder) as found:
+        yield found
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with chromium() as found:
+        yield found
+
+
+@pytest.fixture
+def page(browser, address):
+    found, errors = opened(browser, address), []
+    found.on("pageerror", lambda error: errors.append(error))
+    found.on("request", lambda request: errors.extend([request.url] * (urlsplit(address).netloc not in request.url)))
+    yield found
+    found.close()
+    assert errors == []
+
+
+def cells(page, register):
+    return page.locator(f"[data-register={register}] td").all_inner_texts()
+
+
+@pytest.mark.parametrize("vendor", SQUARES)
+def test_write_run_step_step_back_and_explain(page, vendor):
+    text, mnemonic = SQUARES[vendor]
+    write(page, text.replace(f"{mnemonic} x", f"{mnemonic}x x") + LAUNCH)
+    shows(page, "#problems", "Line 6")
+    shows(page, ".mark-error", f"{mnemonic}x")
+    write(page, text + LAUNCH)
+    page.wait_for_selector("#problems li", state="detached")
+    page.click(".cm-line >> nth=5")
+    page.keyboard.press("F9")
+    page.keyboard.press("F8")
+    shows(page, "#status", f"before {mnemonic} ")
+    shows(page, ".cm-line.now", f"{mnemonic} x")
+    page.keyboard.press("F10")
+    shows(page, "[data-register=x] .changed", "961")
+    assert cells(page, "x") == [str(it * it) for it in range(32)]
+    page.click("#step_back")
+    shows(page, "[data-register=x]", "? in all lanes")
+    page.click("#resume")
+    shows(page, "#status", "out is as expected")
+    page.click("[data-view=buffers]")
+    shows(page, "#view td", "961")
+    row = page.locator("#machine .row", has_text=f"{mnemonic} ").first
+    row.hover()
+    shows(page, "#tip pre", " * ")
+    row.click()
+    assert page.frame_locator("iframe").locator("h1", has_text=mnemonic).inner_text() == mnemonic
+
+
+@pytest.mark.parametrize("vendor", SQUARES)
+def test_solve_an_exercise(page, vendor, folder):
+    page.click("[role=tab][data-view=course]")
+    page.select_option("#vendor", vendor)
+    page.wait_for_selector(f"nav[data-vendor={vendor}]")
+    page.click("#exercise-select")
+    page.click("#judge")
+    shows(page, "#verdict", "expected")
+    write(page, find_exercise("select", vendor).text(solved=True))
+    page.click("#judge")
+    shows(page, "#verdict", "Passed")
+    page.reload()
+    shows(page, "#exercise-select", "✓")
+    assert "TODO" not in page.inner_text(".cm-content") and "negative" in page.inner_text(".cm-content")
+    assert "solved" in cli("learn", "--vendor", vendor, "--folder", folder).stdout.split("\n")[5]
+
+
+def test_the_other_views(page):
+    page.select_option("#example", "matmul_tiled")
+    shows(page, "#summary", "shared bytes")
+    assert page.locator("#machine svg path").count() > 2
+    page.click("#resume")
+    shows(page, "#status", "as expected")
+    for view, text in (("banks", "0x0400"), ("divergence", "100% of the lanes"), ("pipeline", "Loop 1")):
+        page.click(f"[role=tab][data-view={view}]")
+        shows(page, "#view", text)
+    page.click("[role=tab][data-view=reference]")
+    page.fill("#search", "population count")
+    shows(page, "#view button", "v_bcnt_u32_b32")
+    page.click("[role=tab][data-view=lanes]")
+    page.select_option("#example", "inline/majority")
+    shows(page, "#intermediate .row.tinted", "ld.param")
+    shows(page, ".cm-line.tinted", "asm_sass")
+
+
+def test_a_runaway_kernel_can_be_stopped(page):
+    write(page, ".target sm_90\n.kernel k()\nagain: MUFU.SIN R0, R0\nBRA again\n.launch grid = 1, block = 32")
+    shows(page, "#machine", "MUFU.SIN")
+    page.click("#resume")
+    shows(page, "#status", "Running")
+    page.hover("#machine .row")
+    shows(page, "#tip", "MUFU")
+    page.click("#stop")
+    shows(page, "#status", "stopped")
+
+
+def test_a_binary_opens_its_text_stays_text_and_it_can_be_saved(page, tmp_path):
+    page.set_input_files(
+        "#file", saved(tmp_path, lanestep.load(ROOT / "examples" / "sgemm.sass").binary(), "<img src=x>.cubin")
+    )
+    shows(page, "#name", "<img src=x>.cubin.sass")
+    shows(page, "#summary", "instructions")
+    write(page, text := ".target sm_90\n.kernel k()\n.error <img src=x>")
+    shows(page, "#problems", "<img src=x>")
+    assert page.locator("img:not(.cm-widgetBuffer)").count() == 0
+    with page.expect_download() as download:
+        page.keyboard.press("Control+s")
+    assert download.value.path().read_text() == text
+
+
+def test_requests_need_the_token_the_host_and_the_origin(address):
+    place = urlsplit(address)
+
+    def status(path, method="GET", **headers):
+        connection = http.client.HTTPConnection(place.hostname, place.port)
+        connection.request(method, path, json.dumps({"name": "sgemm"}) if method == "POST" else None, headers)
+        return connection.getresponse().status
+
+    cookie = place.query.replace("token", f"lanestep-{place.port}")
+    assert place.hostname == "127.0.0.1"
+    for path, method in (("/", "GET"), ("/static/main.js", "GET"), ("/api/setup", "GET"), ("/api/example", "POST")):
+        assert status(f"{path}?{place.query}", method) == status(path, method, Cookie=cookie) == 200
+        assert status(path, method) == status(f"{path}?token=%C3%A9", method) == 403
+        assert status(f"{path}?{place.query}", method, Origin="http://example.org") == 403
+        assert status(f"{path}?{place.query}", method, Host=f"example.org:{place.port}") == 403
+        assert status(path, method, Cookie=cookie, **{"Sec-Fetch-Site": "same-site"}) == 403

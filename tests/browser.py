@@ -7,6 +7,10 @@ import sys
 
 import pytest
 
+_PASTE = """(node, text) => { const clipboardData = new DataTransfer();
+  clipboardData.setData("text/plain", text);
+  node.dispatchEvent(new ClipboardEvent("paste", { clipboardData, bubbles: true, cancelable: true })); }"""
+
 
 @contextlib.contextmanager
 def serving(folder, *arguments):
@@ -38,7 +42,7 @@ def opened(browser, address):
 def write(page, text):
     page.click(".cm-content")
     page.keyboard.press("Control+a")
-    page.keyboard.insert_text(text)
+    page.locator(".cm-content").evaluate(_PASTE, text)
 
 
 def shows(page, selector, text):

@@ -187,10 +187,11 @@ def test_results_are_cached_until_a_header_changes(tmp_path, monkeypatch):
 
 def test_compile_shows_columns(tmp_path):
     path = saved(tmp_path, SCALE, "k.cu")
-    one = cli("compile", path, "--option=-DOFFSET=1", "--by-line").stdout
-    assert "(inlined at 7)" in cli("compile", path, "--option=-DOFFSET=1").stdout
-    assert re.search(r"3  return x \* 2 \+ OFFSET; +\| fma.rn.f32 .*\| \w+  H?F", one) and "occupancy 64 of 64" in one
-    two = cli("compile", path, "--option=-DOFFSET=1", "--arch", "sm_120", "--arch", "gfx900").stdout
+    one = cli("compile", path, "--option=-DOFFSET=1", "--by-line", "--width", 200).stdout
+    assert "(inlined at 7)" in cli("compile", path, "--option=-DOFFSET=1", "--width", 200).stdout
+    assert re.search(r"3  return x \* 2 \+ OFFSET; +\| fma.rn.f32 .*\| \w+  H?F", one)
+    assert "occupancy 64 of 64" in one
+    two = cli("compile", path, "--option=-DOFFSET=1", "--arch", "sm_120", "--arch", "gfx900", "--width", 200).stdout
     assert re.search(r"3  return x .*\| \w+  H?F.*\| \w+  v_fma", two)
     fused, apart = builds(path, "--option=-DOFFSET=1", "--flags=", "--flags=--fmad=false")
     assert ["FFMA" in json.dumps(it) for it in (fused, apart)] == [True, False]

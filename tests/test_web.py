@@ -74,7 +74,7 @@ def test_write_run_step_step_back_and_explain(page, vendor):
     shows(page, "[data-register=x] .changed", "961")
     assert cells(page, "x") == [str(it * it) for it in range(32)]
     page.click("#step_back")
-    shows(page, "[data-register=x]", "? in all lanes")
+    shows(page, "[data-register=x] td", "?")
     page.click("#resume")
     shows(page, "#status", "out is as expected")
     page.click("[data-view=buffers]")

@@ -6,7 +6,7 @@ import pytest
 import lanestep
 from lanestep.core.arguments import bind
 from lanestep.core.launch import Launch
-from lanestep.targets.amd.opencl_device import DeviceProgram
+from lanestep.toolchains.opencl_device import DeviceProgram
 from tests.support import SAMPLE, cli
 from tools import amd_coverage, amd_oracle
 

@@ -11,7 +11,7 @@ import numpy as np
 
 import lanestep
 from lanestep.core.types import TYPES, Array
-from lanestep.targets.amd.opencl_device import devices
+from lanestep.toolchains.opencl_device import devices
 
 DATA = Path(__file__).parents[1] / "tests" / "data"
 # Units in the last place by which two results may differ, each within OpenCL's bound.

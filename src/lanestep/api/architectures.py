@@ -5,6 +5,7 @@ from functools import cache
 
 from lanestep.core.errors import Error, UnsupportedError, quoted
 from lanestep.targets.amd.processors import PROCESSORS
+from lanestep.targets.intel.platforms import PLATFORMS
 from lanestep.targets.nvidia.generations import GENERATIONS, SUPPORTED
 
 NATIVE = "native"  # stands for the GPU of this machine
@@ -12,21 +13,25 @@ NATIVE = "native"  # stands for the GPU of this machine
 
 @cache
 def _native() -> str:
-    from lanestep.targets.amd.opencl_device import devices, processor_of
+    from lanestep.toolchains.opencl_device import devices, processor_of
     from lanestep.targets.nvidia.driver import device
 
     try:
         return device().arch
     except Error as error:
         with contextlib.suppress(Error, StopIteration):
-            return next(it for it in map(processor_of, devices()) if it in PROCESSORS)
-        raise type(error)(f"{error.message}; nor does OpenCL show an AMD GPU") from None
+            return next(it for it in map(processor_of, devices()) if it in (*PROCESSORS, *PLATFORMS))
+        raise type(error)(f"{error.message}; nor does OpenCL show an AMD or Intel GPU") from None
+
+
+def vendor_of(name: str) -> str:
+    return "AMD" if name in PROCESSORS else "Intel" if name in PLATFORMS else "NVIDIA"
 
 
 def known_architecture(arch: str) -> str:
     name = str(arch).strip().lower()
     name = _native() if name == NATIVE else name
-    if name not in (*GENERATIONS, *PROCESSORS):
-        supported = ", ".join((SUPPORTED, *PROCESSORS))
+    if name not in (*GENERATIONS, *PROCESSORS, *PLATFORMS):
+        supported = ", ".join((SUPPORTED, *PROCESSORS, *PLATFORMS))
         raise UnsupportedError(f"the architecture {quoted(name)} is not supported; these are: {supported}", near=name)
     return name

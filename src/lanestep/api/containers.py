@@ -11,6 +11,7 @@ from lanestep.core.files import Buffer
 from lanestep.core.module import UnknownKernel, unknown_kernel
 from lanestep.core.names import matching, some_names
 from lanestep.targets.amd.code_object import MACHINE_AMDGPU
+from lanestep.targets.intel.platforms import MACHINE_INTEL
 from lanestep.targets.nvidia.containers import catalog, hosts
 from lanestep.targets.nvidia.containers.catalog import Member
 from lanestep.targets.nvidia.cubin.reader import is_cubin
@@ -36,7 +37,7 @@ def unwrapped(data: Buffer) -> Buffer:
 def is_container(data: Buffer) -> bool:
     head = data[:64]
     is_code = is_cubin(head) or (
-        head[:4] == hosts.ELF_MAGIC and int.from_bytes(head[18:20], "little") == MACHINE_AMDGPU
+        head[:4] == hosts.ELF_MAGIC and int.from_bytes(head[18:20], "little") in (MACHINE_AMDGPU, MACHINE_INTEL)
     )
     return hosts.is_host(data) and not is_code and not (head[:4] == hosts.ELF_MAGIC and len(head) < 64)
 

@@ -11,11 +11,12 @@ import numpy as np
 from lanestep.api.loading import target
 from lanestep.core.errors import Error, ToolError
 from lanestep.core.files import cache_folder
-from lanestep.targets.amd.opencl_device import devices, processor_of
+from lanestep.toolchains.opencl_device import devices, processor_of
 from lanestep.targets.amd.processors import PROCESSORS
+from lanestep.targets.intel.platforms import PLATFORMS
 from lanestep.targets.nvidia.driver import device
 from lanestep.targets.nvidia.generations import GENERATIONS
-from lanestep.toolchains import cuda, glsl
+from lanestep.toolchains import cuda, glsl, intel
 from lanestep.toolchains.programs import require_nvidia_program
 
 
@@ -57,10 +58,18 @@ def _amd() -> str:
     return f"targets {', '.join(PROCESSORS)}"
 
 
-def _amd_gpu() -> str:
-    names = [found.name for found in devices() if processor_of(found) in PROCESSORS]
+def _intel() -> str:
+    intel.program("ocloc")
+    found = target("gen12")
+    found.decode(found.encode("nop"))
+    return f"targets {', '.join(PLATFORMS)}"
+
+
+def _opencl_gpu(vendor: str) -> str:
+    known = PROCESSORS if vendor == "AMD" else PLATFORMS
+    names = [found.name for found in devices() if processor_of(found) in known]
     if not names:
-        raise ToolError("OpenCL shows no AMD GPU of these targets")
+        raise ToolError(f"OpenCL shows no {vendor} GPU of these targets")
     return ", ".join(names)
 
 
@@ -80,6 +89,8 @@ def examine() -> list[Check]:
         _check("cuda", False, lambda: f"NVRTC {cuda.nvrtc_version().split()[0]}, and {cuda.ptxas()}"),
         _check("glsl", False, lambda: glsl.program("glslangValidator")),
         _check("amd", False, _amd),
-        _check("amd gpu", False, _amd_gpu),
+        _check("amd gpu", False, lambda: _opencl_gpu("AMD")),
+        _check("intel", False, _intel),
+        _check("intel gpu", False, lambda: _opencl_gpu("Intel")),
         _check("nvdisasm", False, lambda: require_nvidia_program("nvdisasm")),
     ]

@@ -13,14 +13,14 @@ def examples() -> dict[str, Path]:
     folder = package / "examples" if (package / "examples").is_dir() else package.parents[1] / "examples"
     return {
         path.relative_to(folder).with_suffix("").as_posix(): path
-        for pattern in ("*.sass", "*/*.s", "*/*.cu")
+        for pattern in ("*.sass", "*/*.s", "*/*.asm", "*/*.cu")
         for path in sorted(folder.glob(pattern))
     }
 
 
 def example_path(name: str) -> Path:
     known = examples()
-    name = name.removesuffix(".sass").removesuffix(".s").removesuffix(".cu")
+    name = name.removesuffix(".sass").removesuffix(".s").removesuffix(".asm").removesuffix(".cu")
     if name not in known:
         raise ToolError(
             f"there is no example {quoted(name)}{did_you_mean(name, known) or '; there are ' + ', '.join(known)}"

@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from lanestep.api.architectures import known_architecture
+from lanestep.api.architectures import known_architecture, vendor_of
 from lanestep.core.errors import Error, ParseError, ToolError, UnsupportedError, nearest, quoted
 from lanestep.core.files import write_atomically
 from lanestep.core.instruction import Instruction
@@ -16,10 +16,18 @@ from lanestep.reference.explanation import Explanation, explanation
 from lanestep.reference.manual import Manual
 from lanestep.reference.words import spans
 
-_MNEMONIC = re.compile(r"\s*(?:/\*.*?\*/\s*|\[[^]]*\]\s*|@!?\w+\s+)*([A-Za-z_]\w*)")
+_MNEMONIC = re.compile(r"\s*(?:/\*.*?\*/\s*|\[[^]]*\]\s*|@!?\w+\s+|\([^)]*\)\s*)*([A-Za-z_]\w*)")
 _AMD_ENCODING = re.compile(r"(_e32|_e64)?(_dpp|_sdwa)?$")
 _HEX = re.compile(r"/\*\s*0x([0-9a-f]{16})\s*\*/", re.IGNORECASE)
 _MOST_CHARACTERS = 2000
+_INTEL = re.compile(r"\(\s*\d+\s*(\|\s*M\d+\s*)?\)\s|^\s*(sync|math|send)\.|^\s*\(W")
+USUAL = ("sm_90a", "gfx1100", "gen12")  # one for each vendor
+
+
+def looks_intel(text: str, arch: str | None) -> bool:
+    if arch:
+        return vendor_of(known_architecture(arch)) == "Intel"
+    return bool(_INTEL.search(text[:_MOST_CHARACTERS])) and "\n" not in text.strip()
 
 
 def manual_for(arch: str, wave_size: int | None = None) -> Manual:
@@ -27,18 +35,23 @@ def manual_for(arch: str, wave_size: int | None = None) -> Manual:
         from lanestep.targets.nvidia.manual import sass_manual
 
         return sass_manual(known_architecture(arch))
+    if looks_intel("", arch):
+        from lanestep.targets.intel.manual import intel_manual
+
+        return intel_manual(known_architecture(arch))
     from lanestep.targets.amd.manual import amd_manual
 
     return amd_manual(known_architecture(arch), wave_size)
 
 
 def _vendors(arch: str | None) -> Iterator[Manual]:
-    return map(manual_for, [arch] if arch else ["sm_90a", "gfx1100"])
+    return map(manual_for, [arch] if arch else USUAL)
 
 
 def find_mnemonic(text: str, arch: str | None) -> tuple[Manual, str] | None:
     """The mnemonic that a text starts with, and a manual of its vendor."""
     word = match[1] if (match := _MNEMONIC.match(text[:_MOST_CHARACTERS])) else ""
+    arch = arch or ("gen12" if looks_intel(text, None) else None)
     for manual in _vendors(
         arch or ("gfx1100" if re.match(r"(?i)[a-z]+_\w+", word) and word[:3].upper() != "UCG" else None)
     ):

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from types import ModuleType
 
 from lanestep.api import containers
-from lanestep.api.architectures import NATIVE, known_architecture
+from lanestep.api.architectures import NATIVE, known_architecture, vendor_of
 from lanestep.api.containers import Content, Selection
 from lanestep.compiling.languages import GLSL, OPENCL, PTX, Job, language_of
 from lanestep.core.errors import Error, Location, ParseError, UnsupportedError
@@ -19,6 +19,7 @@ from lanestep.core.target import Target
 from lanestep.source.outline import read_source
 from lanestep.targets.amd.code_object import BUNDLE_MAGIC, MACHINE_AMDGPU, VARIANT_SYMBOL, bundle_entries
 from lanestep.targets.amd.processors import PROCESSORS
+from lanestep.targets.intel.platforms import MACHINE_INTEL, PLATFORMS
 from lanestep.targets.nvidia import pastes
 from lanestep.targets.nvidia.assembler import Assembly, assemble_kernels
 from lanestep.targets.nvidia.containers import fatbin
@@ -30,7 +31,7 @@ from lanestep.targets.nvidia.target import SassTarget, sass_target
 Input = str | os.PathLike[str] | bytes | bytearray | memoryview
 _ELF = b"\x7fELF"
 _NAMED_TARGET = re.compile(
-    r'^[^\S\n]*(?:/\*.*?\*/\s*)?(?:\.target\s+|\.amdgcn_target\s+"amdgcn[\w-]*-)(\w+)', re.MULTILINE | re.IGNORECASE
+    r'^[^\S\n]*(?:/\*.*?\*/\s*)?(?:\.target\s+|\.amdgcn_target\s+"amdgcn[\w-]*-)(xe-\w+|\w+)', re.MULTILINE | re.IGNORECASE
 )
 DEFAULT_TARGET = "sm_90"  # for CUDA and PTX, since a chip has confirmed its meanings
 
@@ -70,6 +71,10 @@ def target(arch: str, *, wave_size: int | None = None) -> Target:
     name = known_architecture(arch)
     if name in GENERATIONS:
         return _sass_target(name, wave_size)
+    if name in PLATFORMS:
+        from lanestep.targets.intel.target import IntelTarget
+
+        return IntelTarget(PLATFORMS[name], wave_size)
     from lanestep.targets.amd.target import AmdTarget
 
     return AmdTarget(PROCESSORS[name].with_wave_size(wave_size))
@@ -87,7 +92,7 @@ def _chosen_architecture(text: str, request: Request, file: str) -> str | None:
         raise UnsupportedError(error.message, where) from None
     chosen = known_architecture(request.arch or named)
     # Hand-written code often suits several of one vendor's processors, and the assembler says where it does not.
-    if (chosen in PROCESSORS) != (named in PROCESSORS):
+    if vendor_of(chosen) != vendor_of(named):
         raise ParseError(f"this file is for {named}, and {chosen} was asked for", where)
     return chosen
 
@@ -106,12 +111,18 @@ def _pasted(text: str, arch: str | None, file: str) -> Module:
 def _assemble(text: str, request: Request, file: str) -> Module | Assembly:
     text = pastes.without_fences((re.sub(r"\r+\n?", "\n", text) if "\r" in text else text).replace("\ufeff", ""))
     asked = request.arch and known_architecture(request.arch)
-    if asked not in PROCESSORS and "amdgcn" not in text[:4096] and pastes.is_paste(text, asked is not None):
+    named = _NAMED_TARGET.search(text, 0, 4096)
+    is_other = vendor_of(asked or (named[1].lower() if named else "")) != "NVIDIA" or "amdgcn" in text[:4096]
+    if not is_other and pastes.is_paste(text, asked is not None):
         return _pasted(text, asked, file)
     name = _chosen_architecture(text, request, file)
     if name in PROCESSORS:
         module: Module = _amd().assemble(text, name, request.wave_size, file)
         return module
+    if name in PLATFORMS:
+        from lanestep.targets.intel import building
+
+        return building.assemble(text, PLATFORMS[name], request.wave_size, file)
     if name is None:
         read_source(text, file)  # for a better message, if there is one
         raise ParseError("no target is named; add a line such as '.target sm_90', or give --arch", Location(file, 1, 1))
@@ -148,9 +159,18 @@ def _read_cubin(data: bytes, request: Request) -> Module:
 
 def _read_code_object(data: bytes, request: Request) -> Module:
     name = request.arch and known_architecture(request.arch)
-    if name in GENERATIONS:
+    if name and name not in PROCESSORS:
         raise UnsupportedError(f"this is an AMD code object, and {name} was asked for")
     module: Module = _amd().read_binary(data, name, request.wave_size)
+    return module
+
+
+def _read_zebin(data: bytes, request: Request) -> Module:
+    from lanestep.targets.intel.module import IntelModule
+
+    module = IntelModule(data)
+    if request.arch is not None and known_architecture(request.arch) != module.target.name:
+        raise UnsupportedError(f"this zebin is for {module.target.name}, not {request.arch}")
     return module
 
 
@@ -200,7 +220,7 @@ def source_job(data: Buffer, name: str, options: Sequence[str]) -> Job | None:
 
 def _nvidia(arch: str) -> str:
     if known_architecture(arch) not in GENERATIONS:
-        raise UnsupportedError(f"a fatbin has code for NVIDIA's targets, and {arch} is AMD's")
+        raise UnsupportedError(f"a fatbin has code for NVIDIA's targets, and {arch} is {vendor_of(known_architecture(arch))}'s")
     return known_architecture(arch)
 
 
@@ -213,8 +233,8 @@ def _load(data: Buffer, request: Request, name: str) -> Module | Assembly:
         return _read_cubin(containers.only_cubin(data, request.selection), request)
     data = bytes(data)
     if data and data[:4] == _ELF[: len(data)]:
-        is_amd = int.from_bytes(data[18:20], "little") == MACHINE_AMDGPU
-        return (_read_code_object if is_amd else _read_cubin)(data, request)
+        readers = {MACHINE_AMDGPU: _read_code_object, MACHINE_INTEL: _read_zebin}
+        return readers.get(int.from_bytes(data[18:20], "little"), _read_cubin)(data, request)
     if data.startswith(BUNDLE_MAGIC):
         return _from_bundle(data, request)
     if data.startswith(b"CCOB"):
@@ -307,7 +327,7 @@ def contents_of(data: Buffer, name: str, request: Request) -> tuple[list[Content
             modules(data[:], arch=request.arch) if is_bundle else [load_bytes(data, request, name)]
         ):
             names = list(module.kernels) if request.kernel is None else matching(module.kernels, request.kernel)
-            kind = "cubin" if isinstance(module, SassModule) else "hsaco"
+            kind = {"NVIDIA": "cubin", "AMD": "hsaco", "Intel": "zebin"}[vendor_of(module.target.name)]
             entries += [Content(index, kind, module.target.name, len(module.binary()), "", names)] * (
                 request.kernel is None or bool(names)
             )

@@ -17,7 +17,7 @@ _ACTIONS = ("show", "check", "hint", "solution")
 
 
 def _command(exercise: Exercise, action: str, folder: str | None) -> str:
-    flags = " --vendor amd" * (exercise.vendor.name == "amd") + (f" --folder {shlex.quote(folder)}" if folder else "")
+    flags = f" --vendor {exercise.vendor.name}" * (exercise.vendor.name != "nvidia") + (f" --folder {shlex.quote(folder)}" if folder else "")
     return f"lanestep learn {action + ' ' if action else ''}{exercise.number}{flags}"
 
 
@@ -49,7 +49,7 @@ def _check(exercise: Exercise, file: str, folder: Folder, as_json: bool) -> bool
 
 @click.command()
 @click.argument("words", nargs=-1, metavar="[show|check|hint|solution] [EXERCISE] [FILE]")
-@click.option("--vendor", type=click.Choice(list(VENDORS), False), help="SASS on sm_90, the default; or gfx1100.")
+@click.option("--vendor", type=click.Choice(list(VENDORS), False), help="SASS on sm_90, the default; gfx1100; or gen12.")
 @click.option("--folder", help="For your files and your progress; default: lanestep-course in your home.")
 @click.option("--all", "all_hints", is_flag=True, help="With hint: all of them.")
 @options.as_json
@@ -59,7 +59,8 @@ def learn(words: tuple[str, ...], vendor: str | None, folder: str | None, all_hi
     action, home = action.lower(), Folder(folder)
     if len(rest) > 1 + (action == "check"):
         raise click.UsageError("name one exercise")
-    vendor, solved = vendor or ("amd" if rest and rest[-1].lower().endswith(".s") else "nvidia"), home.solved
+    by_suffix = (it.name for it in VENDORS.values() if rest and rest[-1].lower().endswith(it.suffix))
+    vendor, solved = vendor or next(by_suffix, "nvidia"), home.solved
     waiting = [it for it in exercises(vendor) if it.key not in solved]
     if not words:
         _list(vendor, solved, as_json)

@@ -7,6 +7,7 @@ from lanestep.compiling.languages import PTX, Job
 from lanestep.core.errors import Location, UnsupportedError, did_you_mean
 from lanestep.core.module import FALLBACK, Module
 from lanestep.targets.amd.processors import PROCESSORS
+from lanestep.targets.intel.platforms import PLATFORMS
 from lanestep.targets.nvidia.generations import GENERATIONS, number_of, runs_on
 from lanestep.toolchains.cache import headers
 from lanestep.toolchains.options import include_folders
@@ -47,6 +48,10 @@ def compile_variant(job: Job, arch: str, wave_size: int | None, variant: str | N
         from lanestep.compiling import amd  # each vendor is slow to import
 
         module: Module = amd.compile_source(job, arch, wave_size, variant)
+    elif arch in PLATFORMS:
+        from lanestep.compiling import intel
+
+        module = intel.compile_source(job, arch, wave_size)
     else:
         from lanestep.compiling import nvidia
 

@@ -11,7 +11,7 @@ _MOST_LINES = 2000
 
 
 class AssemblyLexer(RegexLexer):
-    """SASS and AMD's assembly, with lanestep's directives."""
+    """SASS, and AMD's and Intel's assembly, with lanestep's directives."""
 
     name = "GPU assembly"
     aliases: ClassVar[list[str]] = ["lanestep", "nvsass", "gpuasm"]  # "sass" is taken by style sheets
@@ -27,7 +27,7 @@ class AssemblyLexer(RegexLexer):
             (r"\n", Whitespace),
             (r"\[B[-\d]{6}:[^]\n]*\]", Comment.Preproc),
             (r"[\w.$]+:", Name.Label),
-            (r"@!?\w+", Name.Decorator),
+            (r"@!?\w+|\([W~f][^)\n]*\)", Name.Decorator),
             (r"\.\w+", Keyword.Declaration, "operands"),
             (r"([A-Za-z_]\w*)((?:\.\w+)*)", bygroups(Keyword, Name.Attribute), "operands"),
             default("operands"),
@@ -37,7 +37,7 @@ class AssemblyLexer(RegexLexer):
             (r"\n", Whitespace, "#pop"),
             (r'"[^"\n]*"', String),
             (
-                r"(?i)(U?R(\d+|Z)|U?P[\dT]|B\d+|SR_[\w.]+|[vsa]\d+|[vsa]\[\d+:\d+\]|(vcc|exec)(_lo|_hi)?|m0|scc)(?!\w)",
+                r"(?i)(U?R(\d+|Z)|U?P[\dT]|B\d+|SR_[\w.]+|[vsar]\d+|acc\d|[vsa]\[\d+:\d+\]|(vcc|exec)(_lo|_hi)?|m0|scc)(?!\w)",
                 Name.Builtin,
             ),
             (r"(?i)0x[\da-f]+|\d+(\.\d+)?(e[-+]?\d+)?", Number),

@@ -59,3 +59,9 @@ TYPES = {
 
 def type_of(dtype: np.dtype[Any]) -> ScalarType | None:
     return next((found for found in TYPES.values() if found.dtype == dtype), None)
+
+
+OPENCL_TYPES = {
+    "char": "i8", "uchar": "u8", "short": "i16", "ushort": "u16", "int": "i32", "uint": "u32", "long": "i64",
+    "ulong": "u64", "half": "f16", "float": "f32", "double": "f64",
+}  # fmt: skip

@@ -73,7 +73,7 @@ def _first_wrong(exercise: Exercise, kernel: Kernel, seed: int, found: Run) -> W
         block, thread = divmod(
             int(evaluate(formula, lambda _: int(wrong[0]))), math.prod(np.atleast_1d(_launch(plan)[1]))
         )
-        who = f"block {block}, {exercise.vendor.wave} {thread // 32}, lane {thread % 32}: "
+        who = f"block {block}, {exercise.vendor.wave} {thread // exercise.vendor.lanes}, lane {thread % exercise.vendor.lanes}: "
     story, where = "", None
     with contextlib.suppress(Error):
         session = Session(kernel, *_launch(plan), step_limit=_STEP_LIMIT)
@@ -145,7 +145,7 @@ def _judge(exercise: Exercise, data: bytes, file: str) -> Score:
             raise Wrong(f"the values are right, but {reason}: {tally}. Most are from '{worst.text}'.", worst.location)
     for rule in ("needs", "forbids"):
         for start, advice in facts.get(rule, {}).items():
-            if any(re.match(rf"(@\S+ )?{start}", it.text) for it in result.profile) != (rule == "needs"):
+            if any(re.match(rf"([@(]\S+ )?{start}", it.text) for it in result.profile) != (rule == "needs"):
                 raise Wrong(f"the values are right, but {advice}")
     if facts.get("by_hand"):
         _check_by_hand(exercise, data, file)

@@ -18,11 +18,13 @@ class Vendor(NamedTuple):
     suffix: str
     comment: str
     wave: str
+    lanes: int = 32
 
 
 VENDORS = {
     "nvidia": Vendor("nvidia", "sm_90", ".sass", "//", "warp"),
     "amd": Vendor("amd", "gfx1100", ".s", ";", "wave"),
+    "intel": Vendor("intel", "gen12", ".asm", "//", "thread", 16),
 }
 
 
@@ -72,6 +74,8 @@ def exercises(vendor: str) -> list[Exercise]:
     found = []
     for path in sorted(Path(__file__).with_name("exercises").glob("*.toml")):
         facts, (number, name) = tomllib.loads(path.read_text(encoding="utf-8")), path.stem.split("-")
+        if vendor not in facts:
+            continue
         own = facts[vendor] | {"lesson": f"{facts['lesson']}\n{facts[vendor]['lesson']}"}
         found.append(Exercise(int(number), name, VENDORS[vendor], facts | own))
     return found

@@ -116,8 +116,8 @@ class Console:
             is_bits, value = place.type is None and registers.length == 1, place.read()
             names = [self.scope.name_of(*registers[:2]), self.scope.alias_of(*registers[:2])]
             other = next((it for it in names if it and it.lower() != text.lower().partition(".")[0] and it != text), "")
-            name += f" ({other})" * (bool(other) and place.lane is None)
-            format = "hex" if format == "auto" and "." not in text and place.type else format
+            name += f" ({other})" * (bool(other) and place.lane is None and ":" not in text)
+            format = "hex" if format == "auto" and "." not in text and place.type and not place.offsets else format
         yield from across_lanes(name, spelled(value, format, is_bits))
 
     def around(self, address: int, before: int, after: int) -> Lines:

@@ -32,6 +32,16 @@ class RegisterPlace(NamedTuple):
     registers: Registers
     type: ScalarType | None = None  # None for the register's own
     lane: int | None = None
+    offsets: tuple[int, ...] = ()  # of a region's elements, in bytes
+
+    @property
+    def _bytes(self) -> Array:
+        """Of a file of bytes: for each element, their indices."""
+        offsets = self.offsets or range(0, len(self._data), self._type.size)
+        indices: Array = np.add.outer(offsets, np.arange(self._type.size))
+        if self.lane is not None and self.lane >= len(indices):
+            raise ParseError(f"this has just {len(indices)} elements")
+        return indices if self.lane is None else indices[self.lane : self.lane + 1]
 
     @property
     def _data(self) -> Array:
@@ -45,15 +55,17 @@ class RegisterPlace(NamedTuple):
 
     @property
     def _type(self) -> ScalarType:
-        bits = self.registers.file.type.bits * self.registers.length
+        bits = self.registers.file.type.bits * (1 if self.registers.file.width else self.registers.length)
         return self.type or TYPES["u64" if bits == 64 else "i32"]
 
     @property
     def is_one(self) -> bool:
-        return self.registers.file.uniform or self.lane is not None
+        return self.registers.file.uniform or self.lane is not None or len(self.offsets) == 1
 
     @property
     def segments(self) -> Sequence[Array]:
+        if self.registers.file.width:
+            return [self._data[self._bytes.min() : self._bytes.max() + 1]]
         return [self._data] if self.registers.file.type == BOOL else [row.view(np.uint8) for row in self._rows]
 
     def read(self) -> Array:
@@ -61,7 +73,8 @@ class RegisterPlace(NamedTuple):
         if self.registers.file.type == BOOL:
             values = np.unpackbits(self._data, bitorder="little")[: self.runner.state.wave_size].astype(bool)
             return np.asarray(values[self.lane or 0]) if self.is_one else values
-        lanes = self._rows.T.copy().view(self._type.dtype)[:, 0]
+        rows = self._data[self._bytes] if self.registers.file.width else self._rows.T.copy()
+        lanes = rows.view(self._type.dtype)[:, 0]
         return self._type.numbers(lanes).reshape(() if self.is_one else -1)
 
     def write(self, values: Any, active: Array) -> None:
@@ -78,6 +91,11 @@ class RegisterPlace(NamedTuple):
             return
         is_float = self.type is None and np.asarray(values).dtype.kind == "f"
         type = TYPES[f"f{8 * self._type.size}"] if is_float else self._type
+        if self.registers.file.width:  # its elements are lanes only if they are as many
+            places, stored = self._bytes, _stored(type, values).ravel()
+            some = lanes if len(lanes) == len(places) else np.ones(len(places), bool)
+            self._data[places[some]] = np.resize(stored, len(places)).view(np.uint8).reshape(places.shape)[some]
+            return
         items = self._rows.T.copy()
         items.view(type.dtype)[lanes, 0] = np.broadcast_to(_stored(type, values), lanes.shape)[lanes]
         self._rows[:] = items.T

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from lanestep.core.errors import ParseError, did_you_mean, quoted
+from lanestep.core.regions import REGION_TYPES, REGISTER_BYTES, read_region, region_items
 from lanestep.core.symbols import NamedRegisters, Symbols
 from lanestep.core.types import TYPES, Array, ScalarType
 from lanestep.debugger.places import MemoryPlace, Place, RegisterPlace
@@ -22,6 +23,7 @@ AXES = ("x", "y", "z")
 INDICES = ("lane", "wave", "warp", "block", "thread", *(f"{it}.{axis}" for it in ("block", "thread") for axis in AXES))
 _WINDOWS = {"shared": SHARED_WINDOW, "local": LOCAL_WINDOW}
 _PHYSICAL = re.compile(r"([a-z]+?)(\d{1,3})")
+_REGION = re.compile(r"\s*\$?([a-z]+)(\d{1,3})(?:\.(\d{1,2}))?(?:<([\d;,]{1,12})>)?:(\w+)(?:\[(\d{1,2})\])?\s*")
 _PARTS = {"lo": 0, "hi": 1, "x": 0, "y": 1, "z": 2, "w": 3}
 _FUNCTIONS = FUNCTIONS | {"any": lambda it: int(np.any(it)), "all": lambda it: int(np.all(it))}
 
@@ -43,7 +45,7 @@ class Scope:
         """The source's."""
         for name, it in self.symbols.registers.items():
             element, part = divmod(number - it.first, it.width)
-            if it.file == file.name and 0 <= element < (it.length or 1):
+            if it.file == file.name and 0 <= element < (it.length or 1) and not it.elements:
                 suffix = "" if it.width == 1 else "." + (("lo", "hi") if it.width == 2 else "xyzw")[part % 4]
                 return name + f"[{element}]" * bool(it.length) + suffix
         return ""
@@ -90,10 +92,40 @@ class Scope:
                 f"{quoted(text)} has no such part or type; a register takes .i32, .u32, .f32, .f16, .f64,"
                 f" .u64 and so on"
             )
-        length = max(8 * type.size // file.type.bits, 1) if type and file else length
+        length = max(8 * type.size // file.type.bits, 1) if type and file and not file.width else length
         if file is None or first + length > self.counts[file]:
             raise ParseError(f"this kernel does not use {named.file}{first + length - 1}")
         return Registers(file, first, length), TYPES[f"u{32 * length}"] if named.is_mask and not type else type
+
+    def _region(self, file: str, number: int, type: ScalarType, offsets: list[int], lane: int | None) -> RegisterPlace:
+        """Without the elements that lie past the registers that the kernel uses."""
+        found = self.files.get(file)
+        room = (self.counts[found] - number) * REGISTER_BYTES if found and found.width else 0
+        if not found or not (inside := tuple(it for it in offsets if it + type.size <= room)):
+            raise ParseError(f"this kernel has no region in {file}{number}")
+        span = Registers(found, number, (max(inside) + type.size - 1) // REGISTER_BYTES + 1)
+        return RegisterPlace(self.runner, self.wave, span, type, lane, inside)
+
+    def _spelled_region(self, text: str) -> RegisterPlace | None:
+        """It has an element for each lane, as far as two registers go."""
+        if not (match := _REGION.fullmatch(text.lower())):
+            return None
+        if (type := REGION_TYPES.get(match[5])) is None:
+            raise ParseError(f"there is no type :{match[5][:20]}; there are {' '.join(REGION_TYPES)}")
+        items = region_items(read_region(match[4] or ""), self.runner.state.wave_size)
+        offsets = [(int(match[3] or 0) + it) * type.size for it in (items if any(items) else [0])]
+        lane = None if match[6] is None else int(match[6])
+        return self._region(match[1], int(match[2]), type, [it for it in offsets if it < 2 * REGISTER_BYTES], lane)
+
+    def _named_region(self, text: str, named: NamedRegisters, indices: list[int]) -> RegisterPlace:
+        assert named.elements
+        (start, count, own), suffix = named.elements, text.partition(".")[2]
+        element, *lanes = [0, *indices][bool(named.length and indices) :]
+        if not 0 <= element < (named.length or 1) or lanes[1:] or min(lanes, default=0) < 0 or suffix not in ("", *TYPES):
+            raise ParseError(f"{quoted(text)} has no such element, lane or type")
+        offsets = [start + at * REGION_TYPES[own].size for at in range(count)]
+        type = TYPES.get(suffix, REGION_TYPES[own])
+        return self._region(named.file, named.first + element * named.width, type, offsets, next(iter(lanes), None))
 
     def memory(self, address: int, type: ScalarType, shape: tuple[int, ...]) -> MemoryPlace:
         data = self.runner.host_bytes(self.runner.waves[self.wave].first_thread + self.lane, address % 2**63)
@@ -127,12 +159,16 @@ class Scope:
 
     def place(self, text: str) -> Place:
         """An index that differs between lanes is that of the lane in focus."""
+        if region := self._spelled_region(text):
+            return region
         node, indices = parse(text), list[int]()
         while node.kind == "index":
             node, indices = node.children[0], [*(self._whole(it, text) for it in node.children[1:]), *indices]
         if node.kind == "name" and (array := self._array(node.value)):
             return array.at(indices) if indices else array
         named = self._named(node.value.partition(".")[0]) if node.kind == "name" else None
+        if named and named.elements:
+            return self._named_region(node.value, named, indices)
         found = named and self.registers(node.value, indices.pop(0) if named.length and indices else None)
         if not found or indices[1:] or not all(0 <= it < self.runner.state.wave_size for it in indices):
             hint = did_you_mean(text, self.names) if node.kind == "name" and not found else ""
@@ -149,6 +185,8 @@ class Scope:
 
     def lookup(self, name: str) -> Any:
         named = self._named(name.partition(".")[0])
+        if named and named.length and named.elements:
+            return np.array([widened(self._named_region(name, named, [at]).read()) for at in range(named.length)])
         if named and named.length and name.partition(".")[2].partition(".")[0] not in _PARTS:
             spans = (self.registers(name, at) for at in range(named.length))
             return np.array([widened(RegisterPlace(self.runner, self.wave, *it).read()) for it in spans if it])
@@ -164,6 +202,8 @@ class Scope:
         raise ParseError(f"unknown name {quoted(name)}{did_you_mean(name, self.names)}")
 
     def evaluate(self, text: str) -> Any:
+        if region := self._spelled_region(text):
+            return widened(region.read())
         return evaluate(text, self.lookup, _FUNCTIONS)
 
     def address(self, text: str) -> tuple[int, ScalarType | None]:

@@ -1,5 +1,6 @@
 """One run of a kernel that stops, shows itself, and goes forward and back."""
 
+import contextlib
 import math
 from collections.abc import Callable, Sequence
 from typing import Any, Literal, get_args
@@ -53,6 +54,7 @@ class Session:
         self._scope, self._code = Scope(self._runner, kernel._symbols, arguments), Code(self._runner, kernel._symbols)
         self._points = Points(self._scope, self._code)
         self._trail: list[tuple[int, int, int]] = []  # the time and the focus before each step
+        self._view_spans: dict[str, slice] = {}
         self._seen: tuple[int, int, Array] = (-1, -1, np.zeros(0))  # a block, a wave and its registers
         self._move(lambda: self._arrived(Status.PAUSED, "start"))
 
@@ -83,10 +85,22 @@ class Session:
 
     def _written_registers(self) -> list[str]:
         """By any instruction."""
+        if views := self._scope.symbols.views:
+            return list(self._views(views))
         used = (it for step in self._code.program.steps for it in step.trace.written)
         written = {(file, first + at) for file, first, length in used for at in range(length)}
         every = ((file, at) for file, count in self._scope.counts.items() for at in range(count))
         return [self._scope.name_of(*it) for it in every if it in written]
+
+    def _views(self, names: Sequence[str]) -> dict[str, slice]:
+        """Where each lies among a wave's registers."""
+        if not self._view_spans:
+            start = self._runner.registers_of(self._scope.wave).ctypes.data
+            for name in names:
+                with contextlib.suppress(ParseError):  # no instruction uses it
+                    (data, *_) = self._scope.place(name).segments
+                    self._view_spans[name] = slice(data.ctypes.data - start, data.ctypes.data - start + len(data))
+        return self._view_spans
 
     def _changed(self) -> list[str]:
         block, wave, before = self._seen
@@ -94,6 +108,8 @@ class Session:
         self._seen = (self._runner.block, self._scope.wave, now)
         if (block, wave) != self._seen[:2]:
             return []
+        if views := self._scope.symbols.views:
+            return [name for name, span in self._views(views).items() if (now[span] != before[span]).any()]
         rows = {
             file: (now != before)[layout.span(Registers(file, 0, count))].reshape(count, -1)
             for file, count in self._scope.counts.items()

@@ -14,7 +14,7 @@ from lanestep.lanes.values import BOOL, FALSE, TRUE, U32, Type, Value, const, se
 
 PLANES = 3  # the registers, their undefined bits, and the origins of those
 _SLOT_SHIFT, _STEP_SHIFT = 5, 10  # an origin is a step's number plus one, its operand, and the register in that
-_REGISTERS = ("register", "indexed")
+_REGISTERS = ("register", "indexed", "region")
 _ACCESSES = ("load", "atomic")
 
 
@@ -142,7 +142,7 @@ class _Follower:
             self.require(len(trace.accesses), "the flow depends on", transfer.lanes, *transfer.arguments, *each)
         for target, value in [write for write in trace.writes if write.target.op in _REGISTERS]:
             trace.writes.append(Write(_shadow(target), bits := self.undefined(value)))
-            if not bits.is_constant(0):
+            if not bits.is_constant(0) and target.op != "region":
                 trace.writes.append(
                     Write(_origin(target), select(any_active(_any(bits)), self.origin(value), _origin(target)))
                 )

@@ -6,10 +6,10 @@ from llvmlite import ir
 
 from lanestep.engine.builder import HANDLER, I64, i64
 from lanestep.engine.emit_memory import AccessEmitter
-from lanestep.engine.emit_values import ValueEmitter
+from lanestep.engine.emit_values import ValueEmitter, region_of
 from lanestep.engine.layout import OP_BYTES, Op, Status, Wave, Worker
 from lanestep.lanes.trace import Flow, Trace, Transfer, Write
-from lanestep.lanes.values import BOOL
+from lanestep.lanes.values import BOOL, Value
 
 
 class HandlerEmitter(ValueEmitter):
@@ -39,9 +39,11 @@ class HandlerEmitter(ValueEmitter):
         with build.if_then(build.is_zero(self.fuel), likely=False):
             self.leave(i64(Status.PAUSED), self.fuel)
         self.count("executions", i64(1))
+        self.use_width(trace.width)
+        self.active = self.offered
         with self.binding([], []):  # so that ACTIVE, which is still the present lanes, is not remembered
             self.require(trace, -1)
-        self.active = build.and_(self.present, self.mask(trace.guard))
+        self.active = build.and_(self.offered, self.mask(trace.guard))
         if not trace.always:
             with build.if_then(build.is_zero(self.active), likely=False):
                 self.go_on()
@@ -92,13 +94,26 @@ class HandlerEmitter(ValueEmitter):
         vectors = []
         for target, value in writes:
             address = self.register_address(target)
-            if target.uniform:
+            if region_of(target) and not target.uniform:
+                self.write_region(target, value)
+            elif target.uniform:
                 build.put(address, self.mask(value) if target.type == BOOL else self.emit(value))
             elif target.type == BOOL:
                 build.put(address, self.merged_mask(build.get(address), self.mask(value)))
             else:
                 vectors.append((address, self.vector(value)))
         self.store_vectors(vectors, self.active)
+
+    def write_region(self, target: Value, value: Value) -> None:
+        build, address, vector = self.build, self.register_address(target), self.vector(value)
+        items = (target if target.op == "region" else target.args[0]).detail
+        if items == tuple(range(self.width)):
+            return self.store_vectors([(address, vector)], self.active)
+        spread = [items.index(at) if at in items else self.width for at in range(max(items) + 1)]
+        chosen, new = self.expand(self.active), build.permute(vector, spread)
+        old = build.get(address, new.type)
+        build.fence("release", "singlethread")
+        build.put(address, build.select(build.permute(chosen, spread, chosen.type(None)), new, old))
 
     def store_vectors(self, vectors: list[tuple[Any, Any]], lanes: Any) -> None:
         build = self.build
@@ -119,7 +134,7 @@ class HandlerEmitter(ValueEmitter):
     def transfer_if_any(self, transfer: Transfer) -> None:
         lanes = self.build.and_(self.active, self.mask(transfer.lanes))
         with self.build.if_then(self.build.not_(self.build.is_zero(lanes))), self.binding([], []):
-            self.transfer(transfer, lanes)
+            self.transfer(transfer, lanes if self.offered is self.present else self.present)
 
     def transfer(self, transfer: Transfer, lanes: Any) -> None:
         """Where all lanes take a branch, go on at once; the scheduler does the rest."""
@@ -131,7 +146,8 @@ class HandlerEmitter(ValueEmitter):
                 self.go_on(arguments[0])
         worker = self.report(lanes, arguments)
         if transfer.each is not None:
-            build.put(build.field(worker, Worker, "each"), self.vector(transfer.each))
+            each = build.splat(self.emit(transfer.each), self.wave_size) if transfer.each.uniform else self.vector(transfer.each)
+            build.put(build.field(worker, Worker, "each"), each)
         self.leave(i64(transfer.flow))
 
 

@@ -32,6 +32,7 @@ class AccessEmitter:
         self.worker = self.build.fixed(self.build.field(values.wave, Wave, "worker"))
         self.lanes = self.build.and_(values.active, values.mask(access.args[3]))
         self.width = values.width
+        self.run = min(_RUN, self.width)
 
     def _worker(self, name: str, offset: int = 0) -> Any:
         return self.build.field(self.worker, Worker, name, offset)
@@ -169,7 +170,7 @@ class AccessEmitter:
         origin = build.add(build.shl(build.zext(high, I64), i64(32)), values.emit(offset))
         lows = [
             build.zext(build.add(build.extract_element(varying, I32(at)), shift), I64)
-            for at in range(0, self.width, _RUN)
+            for at in range(0, self.width, self.run)
         ]
         region, good = self._region(origin if self.space == Space.SHARED else build.add(origin, lows[0]))
         if Space.LOCAL in self.space:
@@ -195,20 +196,20 @@ class AccessEmitter:
         varying, shift = (
             (values.vector(low.args[0]), values.emit(low.args[1])) if is_sum else (values.vector(low), I32(0))
         )
-        steps = build.sub(varying, build.permute(varying, [lane - lane % _RUN for lane in range(self.width)]))
+        steps = build.sub(varying, build.permute(varying, [lane - lane % self.run for lane in range(self.width)]))
         whole = build.icmp_unsigned("==", self.lanes, values.all_lanes)
         for step in (self.size, 0)[self.size % self.alignment != 0 : 1 + (self.access.op == "load")]:
-            strays = build.xor(steps, steps.type([lane % _RUN * step for lane in range(self.width)]))
+            strays = build.xor(steps, steps.type([lane % self.run * step for lane in range(self.width)]))
             if not high.uniform:
                 strays = build.or_(
                     strays, build.xor(values.vector(high), build.permute(values.vector(high), [0] * self.width))
                 )
             any_stray = build.external(f"llvm.vector.reduce.or.v{self.width}i32", I32, [strays])
             with build.if_then(build.and_(whole, build.is_zero(any_stray))):
-                starts, good = self._run_starts(varying, shift, self.size * (_RUN if step else 1))
+                starts, good = self._run_starts(varying, shift, self.size * (self.run if step else 1))
                 with build.if_then(good, likely=True):
                     if self.access.op == "load":
-                        self._load_runs(starts, _RUN if step else 1)
+                        self._load_runs(starts, self.run if step else 1)
                     else:
                         self._store_runs(starts)
                     build.branch(done)
@@ -223,13 +224,13 @@ class AccessEmitter:
         build = self.build
         runs = [build.get(start, ir.VectorType(self.item, distinct * self.count)) for start in starts]
         for index, cell in enumerate(self.results):
-            indices = [lane % distinct * self.count + index for lane in range(_RUN)]
+            indices = [lane % distinct * self.count + index for lane in range(self.run)]
             build.store(self._concatenated([build.permute(run, indices) for run in runs]), cell)
 
     def _store_runs(self, starts: list[Any]) -> None:
         data = self._concatenated([self.values.vector(value) for value in self.access.args[4:]])
         for run, start in enumerate(starts):
-            indices = [item * self.width + run * _RUN + lane for lane in range(_RUN) for item in range(self.count)]
+            indices = [item * self.width + run * self.run + lane for lane in range(self.run) for item in range(self.count)]
             self.build.put(start, self.build.permute(data, indices))
 
     def _lane_by_lane(self) -> None:

@@ -49,6 +49,9 @@ class _RunEmitter(HandlerEmitter):
 
     def assign(self, write: Write, guard: Any, always: bool) -> None:
         build, (target, value) = self.build, write
+        if target.op == "region":  # regions overlap in any way, so they stay in memory
+            with build.if_then(build.not_(build.is_zero(self.active)), likely=True):
+                return self.write_registers([write])
         old = self.stored(target)
         if target.uniform:
             new = self.mask(value) if target.type == BOOL else self.emit(value)
@@ -63,8 +66,8 @@ class _RunEmitter(HandlerEmitter):
 
     def identity(self, value: Value) -> object:
         """Equal for values that are computed alike from the same contents."""
-        if value.op == "register":
-            return id(self.stored(value))
+        if value.op in ("register", "region"):
+            return id(self.stored(value)) if value.op == "register" else object()
         detail = self.operands[value.detail] if value.op == "operand" else value.detail
         return value.op, detail, tuple(map(self.identity, value.args))
 
@@ -99,8 +102,9 @@ class _RunEmitter(HandlerEmitter):
             self.known.clear()
             self.op, self.fuel = build.add(first_op, i64(index * OP_BYTES)), build.sub(fuel, i64(index))
             self.operands = operands[index]
+            self.use_width(trace.width)
             guard, self.guard_key = self.mask(trace.guard), self.identity(trace.guard)
-            self.active = build.and_(self.present, guard)
+            self.active = build.and_(self.offered, guard)
             for access in trace.accesses:
                 self.known[id(access)] = self.access(access)
             self.count_both()
@@ -133,7 +137,9 @@ def break_module(trace: Trace, operands: Sequence[int] | None, wave_size: int, s
         emitter = _RunEmitter(function := new_handler(symbol), wave_size, {})
         emitter.operands = operands
     build = emitter.build
-    lanes = build.and_(emitter.present, emitter.mask(trace.guard))
+    emitter.use_width(trace.width)
+    lanes = build.and_(emitter.offered, emitter.mask(trace.guard))
+    lanes = build.shl(lanes, i64(trace.first_lane))
     with build.if_then(build.not_(build.or_(build.is_zero(lanes), build.is_zero(emitter.fuel))), likely=False):
         emitter.report(lanes, [])
         emitter.leave(i64(Status.BREAK), emitter.fuel)

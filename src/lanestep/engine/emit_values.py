@@ -24,14 +24,25 @@ def scalar_type(type: Type) -> Any:
     return ir.IntType(type.bits)
 
 
+def region_of(value: Value) -> list[Value]:
+    """The offset of a region, or of the one that this shadows; else nothing."""
+    region = value.args[0] if value.op == "shadow" else value
+    return [region.args[1]] if region.op == "region" else []
+
+
 class ValueEmitter:
     def __init__(self, function: ir.Function, wave_size: int) -> None:
         self.build = Builder(function)
         self.wave, self.op, self.present, self.fuel = function.args
-        self.active = self.present
-        self.width = wave_size
-        self.all_lanes = i64((1 << wave_size) - 1)
+        self.active, self.wave_size = self.present, wave_size
         self.known: ChainMap[int, Any] = ChainMap()
+        self.use_width(0)
+
+    def use_width(self, width: int) -> None:
+        """That of a trace."""
+        self.width = width or self.wave_size
+        self.all_lanes = i64((1 << self.width) - 1)
+        self.offered = self.all_lanes if width else self.present
 
     def vector_type(self, type: Type) -> Any:
         return ir.VectorType(scalar_type(type), self.width)
@@ -97,7 +108,9 @@ class ValueEmitter:
         if register.op == "shadow":
             plane = build.get(build.field(build.get(build.field(self.wave, Wave, "worker")), Worker, "plane_bytes"))
             return build.element(self.register_address(register.args[0]), plane, register.detail)
-        start, *index = (self.build.zext(self.emit(arg), I64) for arg in register.args)
+        start, *index = (self.build.zext(self.emit(arg), I64) for arg in register.args if arg.uniform)
+        if register.op == "region":
+            return build.add(build.add(self.wave, start), index[0] if index else i64(0))
         size = register_bytes(register.type, register.uniform, self.width)
         return self.build.element(self.build.add(self.wave, start), index[0] if index else i64(register.detail), size)
 
@@ -114,7 +127,26 @@ class ValueEmitter:
         bits = self.build.get(self.register_address(value))
         return self.build.trunc(bits, I1) if value.uniform else bits
 
-    _indexed = _shadow = _register
+    _indexed = _register
+
+    def _shadow(self, value: Value) -> Any:
+        return self._region(value) if region_of(value) else self._register(value)
+
+    def _region(self, value: Value) -> Any:
+        build, address, item = self.build, self.register_address(value), scalar_type(value.type)
+        items, offset = (value if value.op == "region" else value.args[0]).detail, region_of(value)[0]
+        if value.uniform:
+            return build.get(address, item)
+        if offset.uniform:
+            return build.permute(build.get(address, ir.VectorType(item, max(items) + 1)), list(items))
+        result, offsets = self._type(value)(ir.Undefined), self.vector(offset)
+        for lane in map(I32, range(self.width)):
+            place = build.add(address, build.zext(build.extract_element(offsets, lane), I64))
+            result = build.insert_element(result, build.get(place, item), lane)
+        return result
+
+    def _quotient(self, value: Value) -> Any:
+        return self.build.udiv(*self._arguments(value))
 
     def _wave(self, value: Value) -> Any:
         number = self.build.get(self.build.field(self.wave, Wave, value.detail))

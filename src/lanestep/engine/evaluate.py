@@ -32,6 +32,10 @@ def _checked(name: str, given: Any, dtype: np.dtype[Any], lanes: tuple[int, ...]
     return array
 
 
+def _shape(file: RegisterFile, wave_size: int) -> tuple[int, ...]:
+    return () if file.uniform else (file.width or wave_size,)
+
+
 def _to_bytes(file: RegisterFile, value: Array) -> Array:
     if file.type != BOOL:
         return np.frombuffer(value.tobytes(), np.uint8)
@@ -58,7 +62,7 @@ def evaluate(
             f"{text} {'uses memory' if trace.accesses else 'changes the flow'}, so it runs only in a kernel"
         )
     given = {
-        (file, number): _checked(f"{file.name}{number}", value, _dtype(file), () if file.uniform else lanes)
+        (file, number): _checked(f"{file.name}{number}", value, _dtype(file), _shape(file, machine.wave_size))
         for (file, number), value in state.items()
     }
     masks = [] if mask is None else [_checked("the mask", mask, np.dtype(bool), lanes)]
@@ -73,7 +77,7 @@ def evaluate(
     runner = BlockRunner(program, Launch((1, 1, 1), (machine.wave_size, 1, 1), 0, 2, 1), [], registers)
     waves, span = wave_counts.pop(), program.registers.span
     written = {
-        (file, number): np.zeros((waves,) if file.uniform else (waves, *lanes), _dtype(file))
+        (file, number): np.zeros((waves, *_shape(file, machine.wave_size)), _dtype(file))
         for file, first, length in trace.written
         for number in range(first, first + length)
     }

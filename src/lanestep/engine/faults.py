@@ -52,6 +52,7 @@ class _Report:
 
     def in_lane(self, lane: int, cause: str, kind: type[Error] = KernelFault) -> Error:
         wave = self.wave
+        lane += self.program.steps[self.runner.index_of(wave.op)].trace.first_lane
         thread = _spell_index(tuple(axis[lane] for axis in wave.thread_index), self.runner.launch.block)
         who = f"{self.block}, {self.wave_name} {wave.index}, lane {lane} (thread {thread})"
         error = self.error(wave.op, f"{self.instruction(wave.op)}, {who}: {cause}", kind)

@@ -25,7 +25,7 @@ def has_patterns(access: Value) -> bool:
 
 def _can_join(trace: Trace) -> bool:
     """Not if it is watched, picks registers by number, or reads other lanes, which hold nonsense while away."""
-    if trace.requirements or any(target.op != "register" for target, _ in trace.writes):
+    if trace.requirements or any(target.op not in ("register", "region") for target, _ in trace.writes):
         return False
     if not all(access.uniform or (has_patterns(access) and len(trace.accesses) == 1) for access in trace.accesses):
         return False
@@ -52,7 +52,7 @@ def _runs(
         if addresses[index] in targets or index - start == _LONGEST:
             yield range(start, index)
             start = index
-        is_partial = lanes[index] < 0.75 * wave_size * executions[index] and not all(
+        is_partial = lanes[index] < 0.75 * (trace.width or wave_size) * executions[index] and not all(
             it.uniform for it in trace.accesses
         )
         if not executions[index] or is_partial or index in stops or not _can_join(trace):

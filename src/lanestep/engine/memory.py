@@ -28,6 +28,7 @@ class Area:
     size: int
     host: int = 0  # for shared and local memory, each worker fills this in
     writable: bool = True
+    is_for_block: bool = False  # local memory that the code itself divides among a block's threads
     is_obscure: bool = False  # messages name it only for addresses in its own region
 
     @property

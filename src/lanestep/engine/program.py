@@ -66,7 +66,7 @@ class RegisterLayout:
             self.size += -(-count * self.stride(file) // 64) * 64
 
     def stride(self, file: RegisterFile) -> int:
-        return register_bytes(file.type, file.uniform, self.wave_size)
+        return register_bytes(file.type, file.uniform, file.width or self.wave_size)
 
     def span(self, registers: Registers) -> slice:
         start = self._starts[registers.file] + registers.first * self.stride(registers.file)

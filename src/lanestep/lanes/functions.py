@@ -27,6 +27,14 @@ def clamp(value: Value, low: Like, high: Like) -> Value:
     return minimum(maximum(value, low), high)
 
 
+@named("{a} / {b}", "a division of integers rounds toward zero")
+def quotient(a: Value, b: Value) -> Value:
+    """Dividing by zero is dividing by one."""
+    unsigned = Type("u", a.type.bits)
+    size = Value("quotient", unsigned, (abs(a).view(unsigned), maximum(abs(b).view(unsigned), 1))).view(a.type)
+    return select((a < 0) ^ (b < 0), -size, size) if a.type.kind == "i" else size
+
+
 def count_ones(value: Value) -> Value:
     return intrinsic("ctpop", value)
 

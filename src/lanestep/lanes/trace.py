@@ -22,6 +22,7 @@ class RegisterFile:
     type: Type
     uniform: bool
     zeroed: bool = False  # for the emulator's own bookkeeping; a chip's registers start as garbage
+    width: int = 0  # the items in a register, if that is not one for each lane. Such a file is used through `region`
 
 
 class Registers(NamedTuple):
@@ -105,6 +106,8 @@ class Requirement(NamedTuple):
 @dataclass
 class Trace:
     guard: Value = TRUE
+    width: int = 0  # if it has lanes of its own: the guard alone picks among them, and a transfer is the whole wave's
+    first_lane: int = 0  # the wave's number for the first of those
     operands: list[int | Registers | CodeAddress] = field(default_factory=list)
     reads: list[Registers] = field(default_factory=list)
     written: list[Registers] = field(default_factory=list)
@@ -152,6 +155,12 @@ class Trace:
         return Value(
             "indexed", span.file.type, (self._operand(span), minimum(index, span.length - 1)), 0, span.file.uniform
         )
+
+    def region(self, span: Registers, offset: Value, type: Type, items: tuple[int, ...], writes: bool = False) -> Value:
+        """For each lane its item among those from `offset` bytes into `span`, which must hold them. One is uniform."""
+        (self.written if writes else self.reads).append(span)
+        place = self._registers(span)[0].args[0]
+        return Value("region", type, (place, offset), items, len(items) == 1 and offset.uniform)
 
     def write_to(self, register: Value, value: Value) -> None:
         """Also to a `wave_property`."""
@@ -246,7 +255,7 @@ class Trace:
                 rows.append((value.op, value.type.kind, value.type.bits, value.uniform, value.detail, args))
             return numbers[id(value)]
 
-        roots: list[object] = [self.always, self.fence, number(self.guard), *map(number, self.accesses)]
+        roots: list[object] = [self.always, self.fence, self.width, number(self.guard), *map(number, self.accesses)]
         roots += [(number(target), number(value)) for target, value in self.writes]
         roots += [(stage, number(violated), number(detail)) for stage, violated, detail, _ in self.requirements]
         if self.transfer:

@@ -44,6 +44,7 @@ class Explanation:
     ptx: str
     counterparts: Mapping[str, str]  # by vendor
     outcome: "Outcome | None" = None
+    regions: Sequence[str] = ()  # a picture of the bytes that Intel's operands touch
 
 
 def as_json(value: Any) -> Any:
@@ -91,12 +92,13 @@ def explanation(manual: Manual, instruction: Instruction, has_control: bool = Fa
         list(manual.operands(instruction)),
         manual.modifiers(instruction),
         [it for it in bits if has_control or it.name not in is_scheduling],
-        list(manual.control(instruction)) if has_control else [],
+        list(manual.control(instruction)) if has_control or manual.vendor == "Intel" else [],
         list(manual.timing(instruction)),
         [it for it in manual.architectures if it in manual.index()[mnemonic]],
         evidence,
         entry.ptx,
         {manual.other_vendor: entry.counterparts} if entry.counterparts else {},
+        regions=list(manual.regions(instruction)) if hasattr(manual, "regions") else [],
     )
 
 

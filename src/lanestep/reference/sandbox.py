@@ -30,6 +30,7 @@ from lanestep.reference.manual import Manual
 
 MEMORY_BYTES, FIRST_WORD = 8192, 1000
 _SHOWN_LANES, _MOST_STEPS = 4, 10_000
+_MASKS = ("exec", "ce0")
 _HANDLER = ctypes.CFUNCTYPE(*[ctypes.c_int64] * 5)
 _FLOWS = {
     Flow.EXIT: "end", Flow.YIELD: "let others run first", Flow.REJOIN: "wait for the other lanes",
@@ -74,6 +75,8 @@ def _kinds(traces: Sequence[Trace]) -> tuple[dict[Registers, str], dict[Register
             seen.add(id(value))
             for part in value.args:
                 visit(part)
+            if value.op == "call" and "span" in value.detail.arguments and value.type.kind == "f":  # a region
+                reads.update(dict.fromkeys(each_register([value.detail.arguments["span"]]), str(value.type)))
             if value.op == "view" and value.type.kind == "f":
                 note(value.args[0], str(value.type))
             for part in values_in([value.detail.arguments.get(it) for it in ("bits", "a", "b")]) if own else ():
@@ -93,6 +96,8 @@ def _kinds(traces: Sequence[Trace]) -> tuple[dict[Registers, str], dict[Register
         for target, value in trace.writes:
             if (kind := visit(fold(value))) and fold(target).op == "place":
                 writes[fold(target).detail] = kind
+            elif target.op == "call" and target.type.kind == "f" and "span" in target.detail.arguments:
+                writes.update(dict.fromkeys(each_register([target.detail.arguments["span"]]), str(target.type)))
         for access in trace.accesses:
             visit(fold(access))
     return reads, writes
@@ -161,7 +166,9 @@ class _Sandbox:
         upper = None
         for register in registers:
             kind = kinds.get(register, "")
-            if register != upper:
+            if register.file.width:
+                yield self.scope.name_of(*register[:2]), register, kind
+            elif register != upper:
                 yield self.scope.name_of(*register[:2]), register._replace(length=1 + (kind == str(F64))), kind
                 upper = register._replace(first=register.first + 1) if kind == str(F64) else None
 
@@ -171,7 +178,7 @@ class _Sandbox:
         jumps = any(it.transfer and it.transfer.flow == Flow.JUMP for it in self.traces)
         given = {}
         for at, (name, register, kind) in enumerate(
-            it for it in self.named(self.reads, self.read_kinds) if not it[0].startswith("exec")
+            it for it in self.named(self.reads, self.read_kinds) if not it[0].startswith(_MASKS)
         ):
             step = "" if register.file.uniform else " + lane" if at % 2 == 0 else " + 2 * lane"
             if register in addressing or jumps:
@@ -206,7 +213,7 @@ class _Sandbox:
             values = np.atleast_1d(
                 RegisterPlace(self.runner, 0, span, TYPES.get(kind) if kind in ("f32", "f64") else None).read()
             )
-            values = values[: 1 if len({*values.tolist()}) == 1 or np.all(values != values) else _SHOWN_LANES]
+            values = values[: len(values) if span.file.width else 1 if len({*values.tolist()}) == 1 or np.all(values != values) else _SHOWN_LANES]
             texts = spelled(values, "half" if kind == "f16" else "auto")
             is_plain = len(values) == 1 and values.dtype.kind in "iu" and not 0 <= values[0] < 10 and kind != "f16"
             rows[name] = [f"{spelled(values, 'int')[0]} ({spelled(values, 'hex')[0]})"] if is_plain else texts
@@ -258,12 +265,12 @@ def run_instruction(manual: Manual, instruction: Instruction, values: Mapping[st
         else {name: str(it) for name, it in values.items()}
     )
     for name in (box.scope.name_of(*it[:2]) for it in box.reads):
-        if name.startswith("exec"):
+        if name.startswith(_MASKS):
             box.assign(name, "-1")
     for name, text in given.items():
         box.assign(name, text)
     is_shown = [
-        it for it in box.reads if "exec" in instruction.mnemonic or not box.scope.name_of(*it[:2]).startswith("exec")
+        it for it in box.reads if "exec" in instruction.mnemonic or not box.scope.name_of(*it[:2]).startswith(_MASKS)
     ]
     inputs, effects = box.shown(is_shown, box.read_kinds), list(box.run())
     written = [it for trace in box.traces for it in trace.written if it.file in box.scope.counts]

@@ -87,6 +87,7 @@ def page_html(page: Page, architectures: Sequence[str], known: Mapping[str, Any]
         values = "".join(f" '{name}={it}'" for name, it in page["outcome"]["given"].items())
         command = f"$ lanestep explain --arch {page['target']} '{page['text']}'{values or ' --example'}"
         body += _listing("Example", [command, *outcome_lines(Outcome(**page["outcome"]))])
+    body += _listing("Regions", page["regions"])
     body += _table("Operands", ["Operand", "Role"], (it.values() for it in page["operands"]))
     body += _table(
         "Modifiers", ["Modifier", "Means"], (it.values() for it in page["all_modifiers"] or page["modifiers"])

@@ -50,7 +50,7 @@ def diagram(raw: bytes, bits: Sequence[Bits]) -> Iterator[str]:
 def outcome_lines(outcome: "Outcome") -> Iterator[str]:
     for word, registers in (("in ", outcome.inputs), ("out", outcome.results)):
         for name, values in list(registers.items())[:_MOST_REGISTERS]:
-            yield f"{word}  {name} = {', '.join(values)}" + ", ... by lane" * (len(values) > 1)
+            yield f"{word}  {name} = {', '.join(values)}" + ", ... by lane" * (1 < len(values) <= 4 and name[0] != "r")
         yield from [f"{word}  and {len(registers) - _MOST_REGISTERS} more"] * (len(registers) > _MOST_REGISTERS)
     yield from outcome.effects or ["nothing changes"] * (not outcome.results)
 
@@ -70,6 +70,7 @@ def text_of(found: Explanation, architectures: Sequence[str]) -> str:
     lines += _section("Meaning" + meaning, [*([it] for it in found.pseudocode), *([f"// {it}"] for it in found.notes)])
     lines += _section("Result", [[it] for it in outcome_lines(found.outcome)] if found.outcome else [])
     lines += [*_section("Operands", found.operands), *_section("Modifiers", found.modifiers)]
+    lines += _section("Regions", ([it] for it in found.regions))
     lines += _section("Control code", ([it] for it in found.control))
     lines += _section("Timing", ((name, f"{value} ({evidence})") for name, value, evidence in found.timing))
     lines += [f"\nEncoding ({found.evidence['encoding']})", *diagram(found.raw, found.bits)]

@@ -13,7 +13,7 @@ _MOST_FOUND = 200
 
 @cache
 def _paths() -> dict[str, tuple[Manual, str]]:
-    manuals = map(explaining.manual_for, ("sm_90a", "gfx1100"))
+    manuals = map(explaining.manual_for, explaining.USUAL)
     return {site.path_of(it.vendor, name): (it, name) for it in manuals for name in it.index()}
 
 

@@ -15,11 +15,15 @@ from lanestep.core.module import Kernel
 from lanestep.core.types import TYPES, Array
 from lanestep.debugger.display import FORMATS, spelled
 from lanestep.debugger.session import Session, Unit
+from lanestep.engine.layout import POISON
 from lanestep.engine.memory import SHARED_WINDOW
 from lanestep.targets.nvidia.generations import GENERATIONS
 from lanestep.web.documents import fresh_module, kernel_of, line_of
 
 _PAGE_ITEMS, _PICTURE_SIDE, _MOST_STEPS, _MOST_OUTPUT, _BANKS = 1024, 128, 2000, 20_000, 32
+
+
+_BLANK_FLOAT = np.frombuffer(bytes([POISON] * 4), np.float32)[0]
 
 
 class Current:
@@ -47,10 +51,16 @@ class Current:
         """Each register's name, alias and values. Those with a value for each lane come first, and masks as bits."""
         scope, lanes = self.session._scope, range(self.session._runner.state.wave_size)
         masks = [it for it in ("exec", "vcc") if it in scope.symbols.special]
-        spans = {name: found[0] for name in self.registers if (found := scope.registers(name))}
+        views = self.registers if scope.symbols.views else []
+        spans = {name: found[0] for name in self.registers if not views and (found := scope.registers(name))}
         for name in masks:
             with contextlib.suppress(ParseError):  # this kernel does not use it
                 yield [name, "", [str(int(scope.lookup(name)) >> lane & 1) for lane in lanes]]
+        for name in views:
+            values = scope.place(name).read()
+            texts = spelled(values, "hex" if name in scope.symbols.special else format)
+            is_blank = (np.atleast_1d(values) == np.frombuffer(bytes([POISON] * 8), values.dtype)[0]) | (values == _BLANK_FLOAT)
+            yield [name, "", ["?" if blank else text for text, blank in zip(texts, is_blank, strict=True)]]
         for name in sorted(spans, key=lambda it: (spans[it].file.uniform, spans[it].file.count < 16)):
             alias = scope.alias_of(*spans[name][:2])
             named = scope.symbols.registers.get(alias.partition(".")[0])

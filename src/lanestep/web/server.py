@@ -23,6 +23,7 @@ from lanestep.api.examples import examples
 from lanestep.core.errors import ToolError
 from lanestep.reference.site import STYLE
 from lanestep.targets.amd.processors import PROCESSORS
+from lanestep.targets.intel.platforms import PLATFORMS
 from lanestep.targets.nvidia.generations import GENERATIONS
 from lanestep.web.guard import Guard
 from lanestep.web.workers import Worker, failure
@@ -86,7 +87,7 @@ def make_app(token: str, port: int, file: dict[str, str] | None, settings: dict[
         for worker in groups.values():
             await worker.end()
 
-    setup = {"examples": [*examples()], "targets": [*GENERATIONS, *PROCESSORS], "file": file, "mostBytes": MOST_BYTES}
+    setup = {"examples": [*examples()], "targets": [*GENERATIONS, *PROCESSORS, *PLATFORMS], "file": file, "mostBytes": MOST_BYTES}
     routes = [
         Route("/", lambda _: FileResponse(_STATIC / "index.html")),
         Route("/api/setup", lambda _: JSONResponse(setup)),

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from lanestep.core.arguments import Parameter
 from lanestep.core.elf import damage_reported
 from lanestep.core.errors import DecodeError, Location, UnsupportedError
-from lanestep.core.types import TYPES
+from lanestep.core.types import OPENCL_TYPES, TYPES
 from lanestep.source.declarations import aligned
 
 MACHINE_AMDGPU = 224
@@ -21,10 +21,6 @@ BUNDLE_MAGIC = b"__CLANG_OFFLOAD_BUNDLE__"
 MAX_IMAGE_BYTES = 1 << 28
 DESCRIPTOR_BYTES = 64
 _SHARED_OBJECT, _METADATA_NOTE, _ABSOLUTE_64, _RELATIVE_64 = 3, 32, 3, 13
-_OPENCL_TYPES = {
-    "char": "i8", "uchar": "u8", "short": "i16", "ushort": "u16", "int": "i32", "uint": "u32", "long": "i64",
-    "ulong": "u64", "half": "f16", "float": "f32", "double": "f64",
-}  # fmt: skip
 
 
 class Descriptor(NamedTuple):
@@ -104,7 +100,7 @@ def source_lines(data: bytes) -> dict[int, Location]:
 def _parameter(index: int, argument: dict[str, Any]) -> Parameter:
     kind, size = argument[".value_kind"], argument[".size"]
     match = re.fullmatch(r"([a-z]+?)(2|3|4|8|16)?\*?", spelled := str(argument.get(".type_name", "")))
-    type = TYPES.get(_OPENCL_TYPES.get(match[1], "") if match else spelled) or TYPES.get(spelled.rstrip("*"))
+    type = TYPES.get(OPENCL_TYPES.get(match[1], "") if match else spelled) or TYPES.get(spelled.rstrip("*"))
     pointer = kind == "global_buffer"
     type = (type or TYPES["u8"]) if pointer else type if type and type.size == size and kind == "by_value" else None
     name = str(argument.get(".name", f"param{index}"))

@@ -16,7 +16,7 @@ from lanestep.core.symbols import Symbols
 from lanestep.core.types import Array
 from lanestep.engine.program import Program, Step, trap_step
 from lanestep.engine.run import Stage, run_grid
-from lanestep.targets.amd import emulation, opencl_device, waits
+from lanestep.targets.amd import emulation, waits
 from lanestep.targets.amd.code_object import CodeObject, KernelInfo
 from lanestep.targets.amd.instruction import AmdInstruction, decode_all, special_symbols
 from lanestep.targets.amd.listing import listing
@@ -25,6 +25,7 @@ from lanestep.targets.amd.meanings.operation import Context
 from lanestep.targets.amd.processors import DEFAULT_MODE, MAX_BLOCK_THREADS, PROCESSORS, Processor
 from lanestep.targets.amd.target import AmdTarget
 from lanestep.targets.amd.timing import AmdTiming
+from lanestep.toolchains import opencl_device
 
 _CALLS = ("s_swappc_b64", "s_setpc_b64", "s_call_b64")
 _MODE_CHANGES = ("s_denorm_mode", "s_setreg_b32", "s_setreg_imm32_b32")

@@ -33,7 +33,7 @@ export async function course(app) {
   const open = exercise => app.open({ key: keyOf(exercise), name: exercise.file, text: exercise.start });
   const at = exercises.findIndex(it => keyOf(it) === app.document.key);
   if (shown.key !== app.document.key) shown = { key: app.document.key };
-  const picker = el("select", { id: "vendor", ariaLabel: "Vendor", onchange: event => (stored.set("vendor", event.target.value), app.redraw()) }, options(["nvidia", "amd"], vendor));
+  const picker = el("select", { id: "vendor", ariaLabel: "Vendor", onchange: event => (stored.set("vendor", event.target.value), app.redraw()) }, options(["nvidia", "amd", "intel"], vendor));
   const rows = exercises.map((it, index) => el("button", {
     id: `exercise-${it.name}`, className: "plain", "aria-current": index === at, onclick: () => open(it),
     title: it.best ? `Your best: ${it.best.instructions} instructions, ${it.best.cycles} cycles` : "",

@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import ctypes.util
 import time
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -10,12 +11,23 @@ from lanestep.core.arguments import Arguments, Parameter
 from lanestep.core.errors import Error, KernelFault, LaunchError, ToolError
 from lanestep.core.launch import Launch, LaunchResult
 
+_INTEL = {"gen9": [(9, it) for it in range(8)], "gen12": [(12, it) for it in range(11)], "xe-hpg": [(12, 55), (12, 56), (12, 57)]}
+_IP_VERSION = 0x4250
+
+
+def _intel_version(device: Any) -> tuple[int, int]:
+    """pyopencl does not know this query. Drivers pack the number in one of two ways."""
+    found, library = ctypes.c_uint32(), ctypes.CDLL(ctypes.util.find_library("OpenCL") or "libOpenCL.so.1")
+    library.clGetDeviceInfo(ctypes.c_void_p(device.int_ptr), _IP_VERSION, ctypes.c_size_t(4), ctypes.byref(found), None)
+    number = found.value
+    return (number >> 22, number >> 14 & 0xFF) if number >> 22 else (number >> 16, 55 if number >> 8 & 0xFF == 7 else 0)
+
 
 def _pyopencl() -> Any:
     try:
         import pyopencl
     except ImportError:
-        raise ToolError("running on an AMD GPU needs pyopencl; install it with: pip install pyopencl") from None
+        raise ToolError("running on an AMD or Intel GPU needs pyopencl; install it with: pip install pyopencl") from None
     return pyopencl
 
 
@@ -29,7 +41,10 @@ def devices() -> list[Any]:
 
 
 def processor_of(device: Any) -> str:
-    """AMD's OpenCL names a device by its processor, as in gfx90a:sramecc+:xnack-."""
+    """AMD's OpenCL names a device by its processor, as in gfx90a:sramecc+:xnack-. Intel's tells its IP version."""
+    if "cl_intel_device_attribute_query" in getattr(device, "extensions", ""):
+        version = _intel_version(device)
+        return next((name for name, versions in _INTEL.items() if version in versions), str(device.name))
     return str(device.name.partition(":")[0])
 
 

@@ -1,0 +1,1 @@
+"""Intel's Gen and Xe."""

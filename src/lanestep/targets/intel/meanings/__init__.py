@@ -1,0 +1,57 @@
+"""What each Intel instruction does, in the lane language, as Intel's manuals describe it."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from functools import lru_cache
+
+from lanestep.core.errors import UnsupportedError
+from lanestep.core.instruction import Evidence
+from lanestep.engine.program import Step, trap_step
+from lanestep.targets.intel.flow import float_modes
+from lanestep.targets.intel.instruction import BRANCHES, RAW, IntelInstruction
+from lanestep.targets.intel.meanings import arithmetic, branches, sends  # noqa: F401  (these register their meanings)
+from lanestep.targets.intel.meanings.operation import MEANINGS, Operation
+
+USUAL_MODE = 0x4C0  # round to nearest, and keep all subnormals
+_FLOW = (*(it for it in BRANCHES if it not in ("brc", "brd")), "ret")
+
+
+def operation_of(instruction: IntelInstruction, mode: int | None, code: Mapping[int, IntelInstruction]) -> Operation:
+    op, name = Operation(instruction, mode), instruction.mnemonic
+    if name in _FLOW:
+        branches.branch(op, branches.waiting_place(instruction, code))
+    elif name == "illegal":
+        op.trace.trap("this is an illegal instruction")
+    elif name in MEANINGS:
+        op.guard()
+        MEANINGS[name](op)
+    else:
+        raise UnsupportedError("these bytes are no instruction" if name == RAW else f"{name} has no meaning yet")
+    return op
+
+
+def step_of(instruction: IntelInstruction, mode: int | None, code: Mapping[int, IntelInstruction]) -> Step:
+    try:
+        op = operation_of(instruction, mode, code)
+    except UnsupportedError as error:
+        return trap_step(instruction.address, error.message, unsupported=True)
+    it = instruction.statement
+    name = f"math.{it.function}" if it.name == "math" else it.name
+    return Step(instruction.address, op.trace, Evidence.VENDOR, name * op.inexact, name=name)
+
+
+@lru_cache(maxsize=1 << 14)
+def _shared_step(instruction: IntelInstruction, platform: str, mode: int | None) -> Step:
+    return step_of(instruction, mode, {})
+
+
+def steps_of(code: Sequence[IntelInstruction]) -> Iterator[Step]:
+    by_address = {it.address: it for it in code}
+    places = {branches.waiting_place(it, by_address) for it in code if it.mnemonic in _FLOW}
+    for it, mode in zip(code, float_modes(code), strict=True):
+        if it.address in places and it.mnemonic not in ("endif", "join", "while"):
+            yield Step(it.address, branches.arrival(it.address), counted=False)
+        if it.mnemonic in _FLOW:
+            yield step_of(it, mode, by_address)
+        else:
+            alike = IntelInstruction(it.platform, it.raw, 0, it.spelling)
+            yield _shared_step(alike, it.platform.name, mode)._replace(address=it.address)

@@ -1,0 +1,195 @@
+"""A zebin as a Module."""
+
+import bisect
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+from lanestep.core.arguments import Arguments, Parameter
+from lanestep.core.errors import LaunchError, Location, UnsupportedError
+from lanestep.core.launch import DefaultLaunch, Launch, LaunchResult
+from lanestep.core.module import Compared, Finding, Kernel, Module
+from lanestep.core.origin import Place
+from lanestep.core.symbols import Symbols
+from lanestep.core.types import Array
+from lanestep.engine.program import Program, Step, trap_step
+from lanestep.engine.run import Stage, run_grid
+from lanestep.targets.intel import emulation, rules, scoreboard
+from lanestep.targets.intel.instruction import SENDS, IntelInstruction, Statement, decode_all
+from lanestep.targets.intel.listing import listing
+from lanestep.targets.intel.meanings import steps_of
+from lanestep.core.regions import REGISTER_BYTES
+from lanestep.targets.intel.platforms import SPECIAL, machine
+from lanestep.targets.intel.target import IntelTarget
+from lanestep.targets.intel.timing import IntelTiming
+from lanestep.targets.intel.zebin import TEXT, KernelInfo, Zebin
+from lanestep.toolchains import opencl_device
+
+_MOST_VIEWS = 300
+
+
+class Written(NamedTuple):
+    """What the source of a hand-written kernel tells."""
+
+    lines: Sequence[tuple[int, Location]]  # by address
+    symbols: Symbols = Symbols()
+    parameters: Sequence[Parameter] | None = None
+    defaults: DefaultLaunch | None = None
+    warnings: Sequence[tuple[Location, str]] = ()
+    is_unchanged: bool = False  # from a compiler's code
+
+
+def _view(it: Statement) -> tuple[int, str] | None:
+    result = it.result
+    if not result or result.file != "r" or result.pointer is not None or it.name == "call":
+        return None
+    if it.name in SENDS:
+        return (result.number, f"r{result.number}.0<1>:d") if scoreboard.usage(it).writes else None
+    return result.number, f"r{result.number}.{result.sub}<{result.region[0] * (it.size > 1)}>:{result.type}"
+
+
+class IntelKernel(Kernel):
+    _module: "IntelModule"
+    _GRID_LIMITS, _BLOCK_LIMITS = (2**32 - 1,) * 3, (1024,) * 3
+    _REGISTER = re.compile(r"\b(r)\d+")
+    _CALLS = ("call",)
+
+    def __init__(self, module: "IntelModule", info: KernelInfo, written: Written | None) -> None:
+        parameters = written.parameters if written and written.parameters is not None else info.parameters
+        super().__init__(info.name, parameters, written and written.defaults)
+        self._module, self._info, self._written, self._platform = module, info, written, module.target._platform
+        self._is_compiled = not written or written.is_unchanged
+
+    @cached_property
+    def instructions(self) -> list[IntelInstruction]:
+        return decode_all(self._platform, self._module._zebin.code(self.name))
+
+    def _explained(self) -> list[IntelInstruction]:
+        return self.instructions
+
+    @cached_property
+    def _by_address(self) -> dict[int, IntelInstruction]:
+        return {it.address: it for it in self.instructions}
+
+    def _locate(self, address: int) -> Location | None:
+        origin = self._module._origin
+        lines = self._written.lines if self._written else self._module._zebin.lines.get(self.name, ()) if origin else ()
+        index = bisect.bisect_right(lines, address, key=lambda it: it[0]) - 1
+        where = lines[index][1] if index >= 0 and lines[index][1].line else None
+        return origin.renamed(where) if origin and where else where
+
+    def _describe(self, address: int) -> tuple[str, Location | None]:
+        return str(self._by_address.get(address, "the end")), self._locate(address)
+
+    def _place(self, address: int) -> Place:
+        return Place((where,) if (where := self._locate(address)) else ())
+
+    def _compared(self, control: bool) -> list[Compared]:
+        found = []
+        for it in self.instructions:
+            text, key = (whole if control else whole.partition(" {")[0] for whole in (str(it), it.with_targets([""] * len(it.targets))))
+            found.append(Compared(it.address, it.mnemonic, text, key, next(iter(it.targets), None)))
+        return found
+
+    def _resources(self) -> dict[str, int]:
+        used = 0
+        for reads, writes in (scoreboard.usage(it.statement) for it in self.instructions):
+            used |= reads | writes
+        registers = sum(bool(used & scoreboard.whole_registers(at, 1)) for at in range(used.bit_length() // REGISTER_BYTES + 1))
+        stack = self._info.scratch // self._info.simd + self._info.private
+        return {"channels": self._info.simd, "registers": registers, "shared bytes": self._info.shared, "stack bytes": stack}
+
+    @property
+    def _timing(self) -> IntelTiming:
+        return IntelTiming(self.instructions, self._info, self._describe)
+
+    def _problems(self) -> Iterator[tuple[IntelInstruction, str]]:
+        code = self.instructions
+        yield from ((it, problem) for it in code for problem in rules.violations(it))
+        for consumer, producer, problem in scoreboard.find_hazards(code) if self._platform.has_scoreboard else ():
+            where = self._locate(code[producer].address)
+            place = f"line {where.line}" if where else f"at {code[producer].address:#x}"
+            yield code[consumer], problem.replace("PRODUCER", f"'{code[producer]}' ({place})")
+        if not any("EOT" in it.statement.options for it in code):
+            yield code[-1], "is the last instruction, and nothing ends the thread; add a send with {EOT}"
+
+    def _find_hazards(self) -> list[Finding]:
+        findings = [Finding("error", self.name, it.address, f"'{it}' {problem}", self._locate(it.address)) for it, problem in self._problems()]
+        for step in (it for it in steps_of(self.instructions) if it.unsupported):
+            message = f"{step.trace.trap_message}, so '{self._by_address[step.address]}' cannot be emulated"
+            findings.append(Finding("warning", self.name, step.address, message, self._locate(step.address)))
+        places = {it.location for it in findings}
+        for where, message in self._written.warnings if self._written else ():
+            findings += [Finding("warning", self.name, 0, message, where)] * (where not in places)
+        return sorted(findings, key=lambda it: it.address)
+
+    def _check_resources(self, launch: Launch) -> None:
+        limit, required = min(self._platform.max_block_threads, 64 * self._info.simd), self._info.required_block
+        if launch.block_threads > limit:
+            raise LaunchError(f"a block of {self.name} may have at most {limit:,} threads, not {launch.block_threads:,}")
+        if required and all(required) and launch.block != required:
+            raise LaunchError(f"{self.name} needs blocks of {required} threads, not {launch.block}")
+        if "races" in launch.sanitize and launch.block_threads > 32 * self._info.simd:
+            raise LaunchError(f"races are looked for in blocks of at most {32 * self._info.simd} threads")
+
+    @cached_property
+    def _program(self) -> Program:
+        if self._info.simd == 1:
+            raise UnsupportedError(f"{self.name} has one channel, as ESIMD and CM make them, which has no meaning yet")
+        zebin, code = self._module._zebin, self.instructions
+        if any(zebin.relocations(TEXT + self.name)):
+            patched = emulation.relocated(zebin, TEXT + self.name, zebin.code(self.name), self._module._data[1])
+            code = decode_all(self._platform, patched)
+        end = code[-1].end + -code[-1].end % 8
+        steps: list[Step] = [*emulation.entry_steps(self._platform, self._info, end + 8), *steps_of(code)]
+        steps.append(trap_step(end, "the code ends here, and this thread has not")._replace(counted=False))
+        return Program(machine(self._info.simd), steps, end + 16, self._describe)
+
+    def _stage(self, launch: Launch, arguments: Arguments) -> Stage:
+        is_writable = any(name.endswith(".global") for name in self._module._zebin.indices)
+        places = [(it.offset, it.size) for it in self.parameters]
+        image = self._module._data[0]
+        return emulation.stage(self._program, self._platform, self._info, image, is_writable, launch, arguments, places)
+
+    def _emulate(self, launch: Launch, arguments: Arguments) -> LaunchResult:
+        return run_grid(self._stage(launch, arguments), launch)
+
+    @cached_property
+    def _symbols(self) -> Symbols:
+        """The views are its named registers, and the other results as their instructions have them."""
+        own = self._written.symbols if self._written else Symbols()
+        named = {it.first + at for it in own.registers.values() for at in range(it.width * (it.length or 1))}
+        views = (_view(it.statement) for it in self.instructions if it.statement.result)
+        others = [text for number, text in sorted({*filter(None, views)}) if number not in named]
+        flags = {f"f{it.statement.result_flag // 32}" for it in self.instructions if it.statement.result_flag is not None and it.mnemonic not in ("sel", "csel")}
+        return own._replace(special=SPECIAL, views=[*own.views, *others[:_MOST_VIEWS], *sorted(flags)])
+
+    def _run_on_gpu(self, launch: Launch, arguments: Arguments) -> LaunchResult:
+        return self._module._on_gpu.launch(self.name, self.parameters, launch, arguments)
+
+
+class IntelModule(Module):
+    target: IntelTarget
+    kernels: dict[str, IntelKernel]
+
+    def __init__(self, data: bytes, written: Mapping[str, Written] | None = None) -> None:
+        self._zebin = Zebin(data)
+        widths = [it.simd for it in self._zebin.kernels if it.simd > 1]
+        self.target = IntelTarget(self._zebin.platform, next(iter(widths), None))
+        self.kernels = {it.name: IntelKernel(self, it, (written or {}).get(it.name)) for it in self._zebin.kernels}
+
+    @cached_property
+    def _data(self) -> tuple[Array, dict[int, int]]:
+        return emulation.loaded_data(self._zebin)
+
+    @cached_property
+    def _on_gpu(self) -> opencl_device.DeviceProgram:
+        return opencl_device.DeviceProgram(opencl_device.find_device(self.target.name), self.binary())
+
+    def binary(self) -> bytes:
+        return self._zebin.data
+
+    def text(self, *, control: bool = True, kernel: str | None = None, brief: bool = False) -> str:
+        names = self._zebin.code_names if kernel is None else self._matching(kernel)
+        return "\n".join(listing(self._zebin, names, control, brief)) + "\n"

@@ -1,0 +1,91 @@
+"""Intel's assembler, iga64, and its offline compiler, ocloc."""
+
+import re
+import shutil
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from lanestep.core.errors import Location, ParseError, ToolError
+from lanestep.toolchains.cache import cached, headers, stamp
+from lanestep.toolchains.options import checked, include_folders
+from lanestep.toolchains.programs import run_program
+
+INSTALL = "sudo apt-get install intel-opencl-icd libigc-tools"
+SOURCE = "lanestep-input.cl"
+_MESSAGE = re.compile(r"line (\d+)\.(\d+): (error|warning): (.*)")
+_COMPILER_ERROR = re.compile(r"^(.*?):(\d+):(\d+): (?:fatal )?error: (.*)", re.MULTILINE)
+
+
+class Message(NamedTuple):
+    line: int
+    column: int
+    is_error: bool
+    text: str
+
+
+def program(name: str) -> str:
+    if path := shutil.which(name):
+        return path
+    raise ToolError(f"Intel's {name} is not installed; install it with: {INSTALL}")
+
+
+def _iga(platform: str, flags: Sequence[str], data: bytes) -> tuple[bytes, str]:
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "in").write_bytes(data)
+        done = run_program([program("iga64"), f"-p={platform}", *flags, "in", "-o", "out"], folder=folder, seconds=120)
+        output = Path(folder, "out")
+        return output.read_bytes() if output.exists() else b"", done.stderr + done.stdout
+
+
+def assemble(platform: str, lines: Sequence[str], fills_scoreboard: bool = False) -> tuple[bytes, list[Message]]:
+    flags = ["-a", "-Wregions", "-Wtypes", *["-Xauto-deps"] * fills_scoreboard]
+    code, printed = _iga(platform, flags, "".join(it + "\n" for it in lines).encode(errors="replace"))
+    found = [Message(int(line), int(at), kind == "error", text) for line, at, kind, text in _MESSAGE.findall(printed)]
+    if not code and lines and not any(it.is_error for it in found):
+        found.append(Message(0, 0, True, f"iga64 cannot encode this: {' '.join(printed.split())[:200]}"))
+    return code, found
+
+
+def disassemble(platform: str, code: bytes) -> dict[int, str]:
+    """By address; without what it cannot decode. A branch has its distance in bytes."""
+    flags = ["-d", "-n", "-Xprint-pc", "-Xno-print-bfnexprs", "--output-on-fail"]
+    text, printed = _iga(platform, flags, code)
+    bad = {int(it, 16) for it in re.findall(r"byte offset (\w+): error", printed)}
+    rows = re.findall(r"^/\* \[(\w+)\] *\*/(.*?)(?://.*)?$", text.decode(errors="replace"), re.MULTILINE)
+    return {int(at, 16): " ".join(row.split()) for at, row in rows if int(at, 16) not in bad}
+
+
+def compile_opencl(text: str, file: str, device: str, options: Sequence[str], emulates_doubles: bool) -> bytes:
+    given = checked(options, r"-cl-[\w=.-]+|-Werror", "-Werror, -cl-...")
+    words = ["-cl-opt-disable" if it == "-O0" else it for it in given if not re.fullmatch("-O[1-3]", it)]
+    words.append(f"-I{Path(file).absolute().parent}")
+    flags = ["-device", device, "--format", "zebin", "-output", "out", "-output_no_suffix"]
+    flags += ["-internal_options", "-cl-ext=+cl_khr_fp64"] * emulates_doubles
+
+    def compile() -> list[bytes]:
+        with tempfile.TemporaryDirectory() as folder:
+            Path(folder, SOURCE).write_text(f'#line 1 "{SOURCE}"\n{text}\n', errors="replace")
+            spelled = ["-g", "-cl-kernel-arg-info"]
+            for number, word in enumerate(words):  # ocloc splits its options at spaces
+                if word.startswith("-I"):
+                    Path(folder, f"include{number}").symlink_to(word[2:])
+                spelled.append(f"-Iinclude{number}" if word.startswith("-I") else f'"{word}"' if " " in word else word)
+            done = run_program(
+                [program("ocloc"), "compile", "-file", SOURCE, *flags, "-options", " ".join(spelled)],
+                folder=folder,
+                environment={"IGC_EnableDPEmulation": "1"} if emulates_doubles else None,
+            )
+            made = [it for it in (Path(folder, "out"), Path(folder, "out.bin")) if it.exists()]
+            if made and not done.returncode:
+                return [made[0].read_bytes()]
+        printed = done.stdout + done.stderr
+        if match := _COMPILER_ERROR.search(printed):
+            name = file if match[1].endswith(SOURCE) else re.sub(r"^(\./)?include\d+/", "", match[1])
+            raise ParseError(match[4], Location(name, int(match[2]), int(match[3])))
+        cause = " ".join(printed.partition("Command was")[0].split())[:300] or f"status {done.returncode}"
+        raise ParseError(f"ocloc failed: {cause}", Location(file))
+
+    key = [stamp(program("ocloc")), stamp(__file__), text, flags, words, headers(text, include_folders(words))]
+    return cached(key, compile)[0]

@@ -8,6 +8,8 @@ python3 quickstart.py bench     run the benchmarks
 
 import hashlib
 import os
+import shlex
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -16,6 +18,8 @@ ROOT = Path(__file__).resolve().parent
 ENVIRONMENT = ROOT / ".venv"
 PROGRAMS = ENVIRONMENT / ("Scripts" if os.name == "nt" else "bin")
 PYTHON = str(PROGRAMS / "python")
+
+INTEL_PACKAGES = ("intel-opencl-icd", "libigc-tools")
 
 # What each task runs. Its name is also the extra that it needs.
 TASKS = {
@@ -57,12 +61,46 @@ def install(extra: str) -> None:
     stamp.touch()
 
 
+def fetch_intel_tools() -> None:
+    """On Debian and Ubuntu, unpack them into the environment, which needs no root. Elsewhere their tests skip."""
+    folder = ENVIRONMENT / "intel"
+    if (shutil.which("iga64") and shutil.which("ocloc")) or not shutil.which("apt-get"):
+        return
+    if not (folder / "ready").exists():
+        print(f"Unpacking Intel's assembler and compiler into {folder} ...", file=sys.stderr, flush=True)
+        for name in ("lists", "archives"):
+            (folder / name / "partial").mkdir(parents=True, exist_ok=True)
+        apt = [
+            "apt-get",
+            "-qq",
+            f"-oDir::State::Lists={folder}/lists",
+            f"-oDir::Cache={folder}",
+            "-oDebug::NoLocking=1",
+        ]
+        fetch = [*apt, "install", "--download-only", "--reinstall", "--no-install-recommends", *INTEL_PACKAGES]
+        if subprocess.call([*apt, "update"], stderr=subprocess.DEVNULL) or subprocess.call(fetch):
+            return print("They could not be fetched, so their tests will skip.", file=sys.stderr)
+        for package in folder.glob("archives/*.deb"):
+            run(["dpkg", "--extract", str(package), str(folder)])
+            package.unlink()
+        libraries = os.pathsep.join(map(str, [*folder.glob("usr/lib/*-linux-gnu"), folder / "usr" / "lib"]))
+        for name in ("iga64", "ocloc"):
+            program = shlex.quote(f"{folder}/usr/bin/{name}")
+            script = f'#!/bin/sh\nLD_LIBRARY_PATH={shlex.quote(libraries)} exec {program} "$@"\n'
+            (folder / name).write_text(script)
+            (folder / name).chmod(0o755)
+        (folder / "ready").touch()
+    os.environ["PATH"] = f"{folder}{os.pathsep}{os.environ.get('PATH', '')}"
+
+
 def main(task: str = "", *arguments: str) -> None:
     if sys.version_info < (3, 11):  # noqa: UP036  (this script is what an older Python meets first)
         sys.exit("lanestep needs Python 3.11 or later")
     if task not in TASKS:
         sys.exit(__doc__)
     install(task)
+    if task in ("test", "bench"):
+        fetch_intel_tools()
     for command in TASKS[task]:
         run([*command, *arguments])
 

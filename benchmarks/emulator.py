@@ -28,13 +28,15 @@ Runner = Callable[[Case, Any], float]  # fills the output, and returns the secon
 
 
 @cache
-def module() -> lanestep.Module:
+def module(arch: str = "sm_90") -> lanestep.Module:
+    if arch != "sm_90":
+        return lanestep.load(FOLDER / "kernels.cl", arch=arch)
     return lanestep.load(compile_cuda((FOLDER / "kernels.cu").read_text()))
 
 
-def emulate(case: Case, out: Any, threads: int = 1) -> float:
+def emulate(case: Case, out: Any, threads: int = 1, arch: str = "sm_90") -> float:
     arguments = [case.a, case.b, out, np.int32(case.n)]
-    return seconds(partial(module()[case.name].launch, case.grid, case.block, arguments, threads=threads))
+    return seconds(partial(module(arch)[case.name].launch, case.grid, case.block, arguments, threads=threads))
 
 
 def numba(case: Case, out: Any) -> float:
@@ -105,7 +107,7 @@ def growth() -> None:
 
 
 def main(*parts: str) -> None:
-    parts = parts or ("growth", "cores", "gcc", "oclgrind", "numba")
+    parts = parts or ("growth", "cores", "gcc", "oclgrind", "intel", "numba")
     if "growth" in parts:
         growth()
     if "cores" in parts:
@@ -115,6 +117,9 @@ def main(*parts: str) -> None:
         compare("gcc", gcc, cases(*LARGE), 30)
     if "oclgrind" in parts:
         compare("Oclgrind", oclgrind, cases(1 << 20, 128, 128), 2)
+    for arch in ("gen9", "gen12", "xe-hpg") * ("intel" in parts):
+        print(f"\n{arch}", end="")
+        compare("Oclgrind", oclgrind, cases(1 << 20, 128, 128), 1, partial(emulate, arch=arch))
     if "numba" in parts:
         compare("Numba", numba, cases(), 1)
 

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shutil
 import subprocess
 import sys
 from functools import cache
@@ -117,3 +118,8 @@ def cli(*arguments, **options):
     result = subprocess.run(command, capture_output=True, text=True, timeout=120, **options)
     assert "Traceback" not in result.stderr
     return result
+
+
+def need_intel_tools():
+    if not (shutil.which("iga64") and shutil.which("ocloc")):
+        pytest.skip("Intel's iga64 and ocloc are not installed")

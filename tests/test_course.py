@@ -9,7 +9,7 @@ from pygments.token import Error, Keyword
 import lanestep
 from lanestep.course.checker import check, compiler_score
 from lanestep.course.exercises import VENDORS, exercises, find_exercise
-from tests.support import EXAMPLES, ROOT, cli, vendor_tool
+from tests.support import EXAMPLES, ROOT, cli, need_intel_tools, vendor_tool
 from tools import course_scores
 
 # A slip in the solution for NVIDIA and for AMD, and what the learner must be told.
@@ -28,7 +28,7 @@ MISTAKES = {
     "divergence": (
         ("BSYNC        B0", "NOP"),
         ("exec_lo, everyone", "everyone, exec_lo"),
-        "did not meet|Nothing wrote",
+        "did not meet|Nothing wrote|wrote it",
     ),
     "coalescing": (("STEP_BYTES = 128", "STEP_BYTES = 4"),) * 2 + ("lane 7: out[39] is -1",),
     "shared_memory": (("124", "128"),) * 2 + ("shared",),
@@ -41,17 +41,30 @@ MISTAKES = {
     "tiled_matmul": (("BAR.SYNC.DEFER_BLOCKING 0   //", "//"), ("s_barrier                   ;", ";"), "race"),
     "tensor_cores": (("x[1], [pa + 256]", "x[1], [pa + 16]"), ("bt offset:16", "bt"), "expected"),
 }
+INTEL_MISTAKES = {
+    "thread_index": ("x, base, tid.x", "x, tid.x, 0"),
+    "blocks": ("ctaid.x, ntid.x:uw", "ctaid.x, 16"),
+    "loads": ("x, x, -y", "x, -x, y"),
+    "floats": ("mov    y, x", "mov    y, x:ud"),
+    "masks": ("(lt)", "(le)"),
+    "select": ("(lt)", "(le)"),
+    "loop": ("(gt)", "(ge)"),
+    "divergence": ("(f0.0) while again", "(W&f0.0) jmpi again"),
+}
 
 
 @pytest.mark.parametrize("exercise", [it for vendor in VENDORS for it in exercises(vendor)], ids=lambda it: it.key)
 def test_the_solution_passes_and_the_start_and_a_slip_do_not(exercise):
     pytest.importorskip("rocm.llvm")
+    if exercise.vendor.name == "intel":
+        need_intel_tools()
     solution, (*slips, messages) = exercise.text(solved=True), MISTAKES[exercise.name]
     report = check(exercise, solution.encode(), "k")
     assert report.passed and min(*report.score, *report.compiler) > 5, report
     start = check(exercise, exercise.text(solved=False).encode(), "k")
     assert not start.passed and any(it in start.message for it in ("lane", "expected", "will do", "wait"))
-    wrong = check(exercise, solution.replace(*slips[exercise.vendor.name == "amd"]).encode(), "k")
+    slip = INTEL_MISTAKES[exercise.name] if exercise.vendor.name == "intel" else slips[exercise.vendor.name == "amd"]
+    wrong = check(exercise, solution.replace(*slip).encode(), "k")
     assert not wrong.passed and any(it in wrong.message for it in messages.split("|")), wrong
 
 
@@ -65,6 +78,7 @@ def test_the_solution_passes_on_the_chip(exercise):
 def test_the_stored_scores_are_near_todays_compilers(vendor):
     vendor_tool("ptxas")
     pytest.importorskip("rocm.llvm")
+    need_intel_tools()
     for exercise in exercises(vendor)[2::7]:
         assert course_scores.compiler_score(exercise) == pytest.approx(compiler_score(exercise.key), rel=0.3)
 

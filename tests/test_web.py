@@ -9,7 +9,7 @@ import pytest
 import lanestep
 from lanestep.course.exercises import find_exercise
 from tests.browser import chromium, opened, serving, shows, write
-from tests.support import ROOT, cli, saved
+from tests.support import ROOT, cli, need_intel_tools, saved
 
 SQUARES = {
     "nvidia": (
@@ -21,6 +21,12 @@ SQUARES = {
         ".target gfx1100\n.kernel k(i32* out)\n.reg i, x\n.waits auto\nv_mov_b32 i, tid.x\nv_mul_lo_u32 x, i, i\n"
         "v_lshlrev_b32 i, 2, i\nglobal_store_b32 i, x, out\ns_endpgm\n",
         "v_mul_lo_u32",
+    ),
+    "intel": (
+        ".target gen12\n.kernel k(i32* out)\n.simd 32\n.reg i:w, x:w, at:d, y:d\nmov i, tid.x\nmul x, i, i\n"
+        "shl (16) at, i, 2\nmov (16) y, x\nstore (16) out[at], y\n"
+        "shl (16|M16) at, i, 2\nmov (16|M16) y, x\nstore (16|M16) out[at], y\n",
+        "mul",
     ),
 }
 LAUNCH = ".launch grid = 1, block = 32\n.arg out[32]\n.expect out = i * i\n"
@@ -60,6 +66,8 @@ def cells(page, register):
 @pytest.mark.parametrize("vendor", SQUARES)
 def test_write_run_step_step_back_and_explain(page, vendor):
     text, mnemonic = SQUARES[vendor]
+    if vendor == "intel":
+        need_intel_tools()
     write(page, text.replace(f"{mnemonic} x", f"{mnemonic}x x") + LAUNCH)
     shows(page, "#problems", "Line 6")
     shows(page, ".mark-error", f"{mnemonic}x")
@@ -88,6 +96,8 @@ def test_write_run_step_step_back_and_explain(page, vendor):
 
 @pytest.mark.parametrize("vendor", SQUARES)
 def test_solve_an_exercise(page, vendor, folder):
+    if vendor == "intel":
+        need_intel_tools()
     page.click("[role=tab][data-view=course]")
     page.select_option("#vendor", vendor)
     page.wait_for_selector(f"nav[data-vendor={vendor}]")
@@ -99,7 +109,9 @@ def test_solve_an_exercise(page, vendor, folder):
     shows(page, "#verdict", "Passed")
     page.reload()
     shows(page, "#exercise-select", "✓")
-    assert "TODO" not in page.inner_text(".cm-content") and "negative" in page.inner_text(".cm-content")
+    assert "TODO" not in page.inner_text(".cm-content") and ("negative", "sel x")[vendor == "intel"] in page.inner_text(
+        ".cm-content"
+    )
     assert "solved" in cli("learn", "--vendor", vendor, "--folder", folder).stdout.split("\n")[5]
 
 

@@ -13,8 +13,8 @@ NATIVE = "native"  # stands for the GPU of this machine
 
 @cache
 def _native() -> str:
-    from lanestep.toolchains.opencl_device import devices, processor_of
     from lanestep.targets.nvidia.driver import device
+    from lanestep.toolchains.opencl_device import devices, processor_of
 
     try:
         return device().arch

@@ -11,12 +11,12 @@ import numpy as np
 from lanestep.api.loading import target
 from lanestep.core.errors import Error, ToolError
 from lanestep.core.files import cache_folder
-from lanestep.toolchains.opencl_device import devices, processor_of
 from lanestep.targets.amd.processors import PROCESSORS
 from lanestep.targets.intel.platforms import PLATFORMS
 from lanestep.targets.nvidia.driver import device
 from lanestep.targets.nvidia.generations import GENERATIONS
 from lanestep.toolchains import cuda, glsl, intel
+from lanestep.toolchains.opencl_device import devices, processor_of
 from lanestep.toolchains.programs import require_nvidia_program
 
 

@@ -31,7 +31,8 @@ from lanestep.targets.nvidia.target import SassTarget, sass_target
 Input = str | os.PathLike[str] | bytes | bytearray | memoryview
 _ELF = b"\x7fELF"
 _NAMED_TARGET = re.compile(
-    r'^[^\S\n]*(?:/\*.*?\*/\s*)?(?:\.target\s+|\.amdgcn_target\s+"amdgcn[\w-]*-)(xe-\w+|\w+)', re.MULTILINE | re.IGNORECASE
+    r'^[^\S\n]*(?:/\*.*?\*/\s*)?(?:\.target\s+|\.amdgcn_target\s+"amdgcn[\w-]*-)(xe-\w+|\w+)',
+    re.MULTILINE | re.IGNORECASE,
 )
 DEFAULT_TARGET = "sm_90"  # for CUDA and PTX, since a chip has confirmed its meanings
 
@@ -220,7 +221,9 @@ def source_job(data: Buffer, name: str, options: Sequence[str]) -> Job | None:
 
 def _nvidia(arch: str) -> str:
     if known_architecture(arch) not in GENERATIONS:
-        raise UnsupportedError(f"a fatbin has code for NVIDIA's targets, and {arch} is {vendor_of(known_architecture(arch))}'s")
+        raise UnsupportedError(
+            f"a fatbin has code for NVIDIA's targets, and {arch} is {vendor_of(known_architecture(arch))}'s"
+        )
     return known_architecture(arch)
 
 

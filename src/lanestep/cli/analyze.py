@@ -22,7 +22,7 @@ def _place(row: Row) -> str:
 
 
 def _name(row: Row) -> str:
-    return next(word for word in row.text.split() if word[0] != "@")
+    return next(word for word in row.text.split() if word[0] not in "@(")
 
 
 def _lost(estimate: Estimate) -> Counter[str]:

@@ -17,7 +17,9 @@ _ACTIONS = ("show", "check", "hint", "solution")
 
 
 def _command(exercise: Exercise, action: str, folder: str | None) -> str:
-    flags = f" --vendor {exercise.vendor.name}" * (exercise.vendor.name != "nvidia") + (f" --folder {shlex.quote(folder)}" if folder else "")
+    flags = f" --vendor {exercise.vendor.name}" * (exercise.vendor.name != "nvidia") + (
+        f" --folder {shlex.quote(folder)}" if folder else ""
+    )
     return f"lanestep learn {action + ' ' if action else ''}{exercise.number}{flags}"
 
 
@@ -49,7 +51,9 @@ def _check(exercise: Exercise, file: str, folder: Folder, as_json: bool) -> bool
 
 @click.command()
 @click.argument("words", nargs=-1, metavar="[show|check|hint|solution] [EXERCISE] [FILE]")
-@click.option("--vendor", type=click.Choice(list(VENDORS), False), help="SASS on sm_90, the default; gfx1100; or gen12.")
+@click.option(
+    "--vendor", type=click.Choice(list(VENDORS), False), help="SASS on sm_90, the default; gfx1100; or gen12."
+)
 @click.option("--folder", help="For your files and your progress; default: lanestep-course in your home.")
 @click.option("--all", "all_hints", is_flag=True, help="With hint: all of them.")
 @options.as_json

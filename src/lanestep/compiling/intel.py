@@ -1,10 +1,12 @@
 """OpenCL C to a zebin."""
 
 import re
+from functools import cache, partial
 
 from lanestep.compiling.languages import OPENCL, Job
 from lanestep.core.errors import UnsupportedError
 from lanestep.core.origin import Origin
+from lanestep.targets.intel.line_tables import line_tables
 from lanestep.targets.intel.module import IntelModule
 from lanestep.targets.intel.platforms import PLATFORMS
 from lanestep.targets.intel.target import IntelTarget
@@ -21,7 +23,9 @@ def compile_source(job: Job, arch: str, wave_size: int | None) -> IntelModule:
         options += [f"-D{word}={size} {word}" for word in ("kernel", "__kernel")]
     texts = [job.text, *options, *(it.decode(errors="replace") for _, it in headers(job.text, [job.folder]) or ())]
     emulates = not platform.has_64_bits and any(re.search(r"\bdouble\d*\b", it) for it in texts)
-    module = IntelModule(intel.compile_opencl(job.text, job.file, platform.device, options, emulates))
+    compile = partial(intel.compile_opencl, job.text, job.file, platform.device, options, emulates)
+    module = IntelModule(compile())
+    module._line_tables = cache(lambda: line_tables(compile(wants_lines=True)))
     module._origin = Origin(job.language, job.file, job.text, intel.SOURCE)
     module._origin.warnings = f"{arch} has no doubles, so the compiler emulates them with integers" * emulates
     return module

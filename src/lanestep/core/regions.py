@@ -7,7 +7,9 @@ from lanestep.core.types import TYPES
 REGISTER_BYTES = 32
 REGION_TYPES = {
     name: TYPES[ours]
-    for name, ours in zip("b ub w uw d ud q uq hf bf f df".split(), "i8 u8 i16 u16 i32 u32 i64 u64 f16 bf16 f32 f64".split(), strict=True)
+    for name, ours in zip(
+        "b ub w uw d ud q uq hf bf f df".split(), "i8 u8 i16 u16 i32 u32 i64 u64 f16 bf16 f32 f64".split(), strict=True
+    )
 }
 Region = tuple[int, int, int]  # vertical stride, width, horizontal stride
 

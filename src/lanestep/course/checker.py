@@ -73,7 +73,8 @@ def _first_wrong(exercise: Exercise, kernel: Kernel, seed: int, found: Run) -> W
         block, thread = divmod(
             int(evaluate(formula, lambda _: int(wrong[0]))), math.prod(np.atleast_1d(_launch(plan)[1]))
         )
-        who = f"block {block}, {exercise.vendor.wave} {thread // exercise.vendor.lanes}, lane {thread % exercise.vendor.lanes}: "
+        wave, lane = divmod(thread, exercise.vendor.lanes)
+        who = f"block {block}, {exercise.vendor.wave} {wave}, lane {lane}: "
     story, where = "", None
     with contextlib.suppress(Error):
         session = Session(kernel, *_launch(plan), step_limit=_STEP_LIMIT)

@@ -121,7 +121,12 @@ class Scope:
         assert named.elements
         (start, count, own), suffix = named.elements, text.partition(".")[2]
         element, *lanes = [0, *indices][bool(named.length and indices) :]
-        if not 0 <= element < (named.length or 1) or lanes[1:] or min(lanes, default=0) < 0 or suffix not in ("", *TYPES):
+        if (
+            not 0 <= element < (named.length or 1)
+            or lanes[1:]
+            or min(lanes, default=0) < 0
+            or suffix not in ("", *TYPES)
+        ):
             raise ParseError(f"{quoted(text)} has no such element, lane or type")
         offsets = [start + at * REGION_TYPES[own].size for at in range(count)]
         type = TYPES.get(suffix, REGION_TYPES[own])

@@ -146,7 +146,11 @@ class HandlerEmitter(ValueEmitter):
                 self.go_on(arguments[0])
         worker = self.report(lanes, arguments)
         if transfer.each is not None:
-            each = build.splat(self.emit(transfer.each), self.wave_size) if transfer.each.uniform else self.vector(transfer.each)
+            each = (
+                build.splat(self.emit(transfer.each), self.wave_size)
+                if transfer.each.uniform
+                else self.vector(transfer.each)
+            )
             build.put(build.field(worker, Worker, "each"), each)
         self.leave(i64(transfer.flow))
 

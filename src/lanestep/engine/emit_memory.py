@@ -230,7 +230,9 @@ class AccessEmitter:
     def _store_runs(self, starts: list[Any]) -> None:
         data = self._concatenated([self.values.vector(value) for value in self.access.args[4:]])
         for run, start in enumerate(starts):
-            indices = [item * self.width + run * self.run + lane for lane in range(self.run) for item in range(self.count)]
+            indices = [
+                item * self.width + run * self.run + lane for lane in range(self.run) for item in range(self.count)
+            ]
             self.build.put(start, self.build.permute(data, indices))
 
     def _lane_by_lane(self) -> None:

@@ -102,7 +102,10 @@ class BlockRunner:
             Space.GLOBAL: watch & (Watch.COUNTS | Watch.RACES).value,
         }
         for area in self.areas:
-            host, stride = area.host, -(-area.size // 16) * 16 if area.space == Space.LOCAL and not area.is_for_block else 0
+            host, stride = (
+                area.host,
+                -(-area.size // 16) * 16 if area.space == Space.LOCAL and not area.is_for_block else 0,
+            )
             if area.space in (Space.SHARED, Space.LOCAL):
                 self._private.append(
                     _aligned(stride * self.state.wave_count * self.state.wave_size or area.size, POISON)

@@ -236,7 +236,9 @@ class Speller:
     def _call(self, value: Value) -> Text:
         template, arguments, note, _ = value.detail
         self.notes |= {note: None} if note else {}
-        if template[0] == "{" and template[1:-1] in arguments:  # it changes too little to be worth showing
+        if template[0] == "{" and isinstance(
+            arguments.get(template[1:-1]), Value
+        ):  # it changes too little to be worth showing
             return self._shared(bare(arguments[template[1:-1]]))
         text = ""
         for literal, name, how, _ in string.Formatter().parse(template):

@@ -213,7 +213,13 @@ class _Sandbox:
             values = np.atleast_1d(
                 RegisterPlace(self.runner, 0, span, TYPES.get(kind) if kind in ("f32", "f64") else None).read()
             )
-            values = values[: len(values) if span.file.width else 1 if len({*values.tolist()}) == 1 or np.all(values != values) else _SHOWN_LANES]
+            values = values[
+                : len(values)
+                if span.file.width
+                else 1
+                if len({*values.tolist()}) == 1 or np.all(values != values)
+                else _SHOWN_LANES
+            ]
             texts = spelled(values, "half" if kind == "f16" else "auto")
             is_plain = len(values) == 1 and values.dtype.kind in "iu" and not 0 <= values[0] < 10 and kind != "f16"
             rows[name] = [f"{spelled(values, 'int')[0]} ({spelled(values, 'hex')[0]})"] if is_plain else texts

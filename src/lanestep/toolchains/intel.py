@@ -39,8 +39,11 @@ def _iga(platform: str, flags: Sequence[str], data: bytes) -> tuple[bytes, str]:
         return output.read_bytes() if output.exists() else b"", done.stderr + done.stdout
 
 
-def assemble(platform: str, lines: Sequence[str], fills_scoreboard: bool = False) -> tuple[bytes, list[Message]]:
-    flags = ["-a", "-Wregions", "-Wtypes", *["-Xauto-deps"] * fills_scoreboard]
+def assemble(
+    platform: str, lines: Sequence[str], fills_scoreboard: bool = False, is_whole: bool = False
+) -> tuple[bytes, list[Message]]:
+    """A whole kernel gets more warnings, and its branches must stay inside it."""
+    flags = ["-a", *["-Wregions", "-Wtypes"] * is_whole, *["-Xauto-deps"] * fills_scoreboard]
     code, printed = _iga(platform, flags, "".join(it + "\n" for it in lines).encode(errors="replace"))
     found = [Message(int(line), int(at), kind == "error", text) for line, at, kind, text in _MESSAGE.findall(printed)]
     if not code and lines and not any(it.is_error for it in found):
@@ -57,29 +60,47 @@ def disassemble(platform: str, code: bytes) -> dict[int, str]:
     return {int(at, 16): " ".join(row.split()) for at, row in rows if int(at, 16) not in bad}
 
 
-def compile_opencl(text: str, file: str, device: str, options: Sequence[str], emulates_doubles: bool) -> bytes:
+def compile_opencl(
+    text: str, file: str, device: str, options: Sequence[str], emulates_doubles: bool, wants_lines: bool = False
+) -> bytes:
+    """A zebin; or the debug file, which takes a run of its own."""
     given = checked(options, r"-cl-[\w=.-]+|-Werror", "-Werror, -cl-...")
-    words = ["-cl-opt-disable" if it == "-O0" else it for it in given if not re.fullmatch("-O[1-3]", it)]
+    words = ["-cl-opt-disable" if it == "-O0" else it for it in given if not re.match("-O[1-3]|-D", it)]
+    # ocloc splits its options at spaces, so macros go into the text, and folders get other names.
+    macros = (it[2:].replace("\n", " ").partition("=") for it in given if it.startswith("-D"))
+    head = "".join(f"#define {name} {value if has_value else 1}\n" for name, has_value, value in macros)
     words.append(f"-I{Path(file).absolute().parent}")
-    flags = ["-device", device, "--format", "zebin", "-output", "out", "-output_no_suffix"]
+    flags = [
+        "-device",
+        device,
+        "--format",
+        "patchtokens" if wants_lines else "zebin",
+        "-output",
+        "out",
+        "-output_no_suffix",
+    ]
     flags += ["-internal_options", "-cl-ext=+cl_khr_fp64"] * emulates_doubles
 
     def compile() -> list[bytes]:
         with tempfile.TemporaryDirectory() as folder:
-            Path(folder, SOURCE).write_text(f'#line 1 "{SOURCE}"\n{text}\n', errors="replace")
-            spelled = ["-g", "-cl-kernel-arg-info"]
-            for number, word in enumerate(words):  # ocloc splits its options at spaces
+            Path(folder, SOURCE).write_text(f'{head}#line 1 "{SOURCE}"\n{text}\n', errors="replace")
+            spelled = ["-cl-kernel-arg-info", *["-g"] * wants_lines]
+            for number, word in enumerate(words):
                 if word.startswith("-I"):
                     Path(folder, f"include{number}").symlink_to(word[2:])
-                spelled.append(f"-Iinclude{number}" if word.startswith("-I") else f'"{word}"' if " " in word else word)
+                spelled.append(f"-Iinclude{number}" if word.startswith("-I") else word)
             done = run_program(
                 [program("ocloc"), "compile", "-file", SOURCE, *flags, "-options", " ".join(spelled)],
                 folder=folder,
                 environment={"IGC_EnableDPEmulation": "1"} if emulates_doubles else None,
             )
-            made = [it for it in (Path(folder, "out"), Path(folder, "out.bin")) if it.exists()]
-            if made and not done.returncode:
-                return [made[0].read_bytes()]
+            made = [
+                it
+                for it in map(Path(folder).joinpath, ["out.dbg"] if wants_lines else ["out", "out.bin"])
+                if it.exists()
+            ]
+            if (made and not done.returncode) or wants_lines:
+                return [made[0].read_bytes() if made else b""]
         printed = done.stdout + done.stderr
         if match := _COMPILER_ERROR.search(printed):
             name = file if match[1].endswith(SOURCE) else re.sub(r"^(\./)?include\d+/", "", match[1])
@@ -87,5 +108,12 @@ def compile_opencl(text: str, file: str, device: str, options: Sequence[str], em
         cause = " ".join(printed.partition("Command was")[0].split())[:300] or f"status {done.returncode}"
         raise ParseError(f"ocloc failed: {cause}", Location(file))
 
-    key = [stamp(program("ocloc")), stamp(__file__), text, flags, words, headers(text, include_folders(words))]
+    key = [
+        stamp(program("ocloc")),
+        stamp(__file__),
+        head + text,
+        flags,
+        words,
+        headers(head + text, include_folders(words)),
+    ]
     return cached(key, compile)[0]

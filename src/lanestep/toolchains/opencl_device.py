@@ -11,7 +11,11 @@ from lanestep.core.arguments import Arguments, Parameter
 from lanestep.core.errors import Error, KernelFault, LaunchError, ToolError
 from lanestep.core.launch import Launch, LaunchResult
 
-_INTEL = {"gen9": [(9, it) for it in range(8)], "gen12": [(12, it) for it in range(11)], "xe-hpg": [(12, 55), (12, 56), (12, 57)]}
+_INTEL = {
+    "gen9": [(9, it) for it in range(8)],
+    "gen12": [(12, it) for it in range(11)],
+    "xe-hpg": [(12, 55), (12, 56), (12, 57)],
+}
 _IP_VERSION = 0x4250
 
 
@@ -27,7 +31,9 @@ def _pyopencl() -> Any:
     try:
         import pyopencl
     except ImportError:
-        raise ToolError("running on an AMD or Intel GPU needs pyopencl; install it with: pip install pyopencl") from None
+        raise ToolError(
+            "running on an AMD or Intel GPU needs pyopencl; install it with: pip install pyopencl"
+        ) from None
     return pyopencl
 
 

@@ -59,7 +59,9 @@ class Current:
         for name in views:
             values = scope.place(name).read()
             texts = spelled(values, "hex" if name in scope.symbols.special else format)
-            is_blank = (np.atleast_1d(values) == np.frombuffer(bytes([POISON] * 8), values.dtype)[0]) | (values == _BLANK_FLOAT)
+            is_blank = (np.atleast_1d(values) == np.frombuffer(bytes([POISON] * 8), values.dtype)[0]) | (
+                values == _BLANK_FLOAT
+            )
             yield [name, "", ["?" if blank else text for text, blank in zip(texts, is_blank, strict=True)]]
         for name in sorted(spans, key=lambda it: (spans[it].file.uniform, spans[it].file.count < 16)):
             alias = scope.alias_of(*spans[name][:2])

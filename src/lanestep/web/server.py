@@ -87,7 +87,12 @@ def make_app(token: str, port: int, file: dict[str, str] | None, settings: dict[
         for worker in groups.values():
             await worker.end()
 
-    setup = {"examples": [*examples()], "targets": [*GENERATIONS, *PROCESSORS, *PLATFORMS], "file": file, "mostBytes": MOST_BYTES}
+    setup = {
+        "examples": [*examples()],
+        "targets": [*GENERATIONS, *PROCESSORS, *PLATFORMS],
+        "file": file,
+        "mostBytes": MOST_BYTES,
+    }
     routes = [
         Route("/", lambda _: FileResponse(_STATIC / "index.html")),
         Route("/api/setup", lambda _: JSONResponse(setup)),

@@ -5,19 +5,19 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from lanestep.core.errors import ParseError, did_you_mean, quoted
+from lanestep.core.regions import REGION_TYPES, REGISTER_BYTES
 from lanestep.core.symbols import NamedRegisters, SharedArray, Symbols
 from lanestep.source.declarations import aligned, parse_declaration
 from lanestep.source.expressions import IDENTIFIER, split_top_level
 from lanestep.source.lines import Line
 from lanestep.source.outline import KernelSource, unknown_directive
+from lanestep.targets.intel.boilerplate import Boilerplate
 from lanestep.targets.intel.instruction import BRANCHES, SENDS, SIZES
 from lanestep.targets.intel.messages import ATOMICS, SHARED
-from lanestep.core.regions import REGION_TYPES, REGISTER_BYTES
-from lanestep.targets.intel.platforms import MAX_SHARED, Platform
+from lanestep.targets.intel.platforms import HEADER, MAX_SHARED, SPARE, Platform
 
 DIRECTIVES = (".reg", ".ureg", ".shared", ".simd", ".required_threads")
 Generated = tuple[str, Line]
-_HEADER, _SPARE = 127, 126  # a copy of r0, and room for our own messages
 _TYPES = {it.name: name for name, it in REGION_TYPES.items()}
 _SIZES_AT = {"ntid": 12, "nctaid": 32}  # in the payload, after the global offset
 _FIRST_PARAMETER = 64
@@ -52,14 +52,18 @@ def _operands(text: str) -> list[str]:
 def _either(line: Line, text: str) -> tuple[str, str]:
     """From buffer[offsets]."""
     if not (match := re.fullmatch(r"(\w+)\[(.+)\]", text)):
-        raise line.error(f"expected a buffer and byte offsets, as in a[offset] or slm[offset], but found {quoted(text)}", text)
+        raise line.error(
+            f"expected a buffer and byte offsets, as in a[offset] or slm[offset], but found {quoted(text)}", text
+        )
     return match[1], match[2].strip()
 
 
 class KernelWriter:
     def __init__(self, platform: Platform, source: KernelSource, simd: int | None) -> None:
         self.platform, self.source = platform, source
-        stated = [it.integer(it.directive[1], "the SIMD width", 8, 32) for it in source.body if it.directive[0] == ".simd"]
+        stated = [
+            it.integer(it.directive[1], "the SIMD width", 8, 32) for it in source.body if it.directive[0] == ".simd"
+        ]
         self.simd = simd or next(iter(stated), 16)
         if self.simd not in (8, 16, 32):
             raise source.line.error(f"a thread has 8, 16 or 32 channels, not {self.simd}")
@@ -68,25 +72,30 @@ class KernelWriter:
         self.shared, self.required_threads = 0, tuple[int, ...]()
         self.labels = {line.label: line for line in source.body if line.label}
         self.surfaces = {it.name: at for at, it in enumerate(found for found in source.parameters if found.pointer)}
-        self.payload_bytes = aligned(_FIRST_PARAMETER + max((it.offset + it.size for it in source.parameters), default=0), 32)
+        self.payload_bytes = aligned(
+            _FIRST_PARAMETER + max((it.offset + it.size for it in source.parameters), default=0), 32
+        )
         if self.payload_bytes > 2048:
             raise source.line.error(f"the parameters may take {2048 - _FIRST_PARAMETER:,} bytes")
+        self.boilerplate = Boilerplate(platform, self.index_bytes, self.payload_bytes)
         start = REGISTER_BYTES + self.index_bytes
         for at, axis in enumerate("xyz"):
             self.names[f"tid.{axis}"] = Name(REGISTER_BYTES + at * self.index_bytes // 3, "uw", False)
             self.names[f"ctaid.{axis}"] = Name(4 * (1, 6, 7)[at], "ud", True)
-            self.names |= {f"{name}.{axis}": Name(start + offset + 4 * at, "ud", True) for name, offset in _SIZES_AT.items()}
+            self.names |= {
+                f"{name}.{axis}": Name(start + offset + 4 * at, "ud", True) for name, offset in _SIZES_AT.items()
+            }
         for it in source.parameters:
             type = "uq" if it.pointer else _TYPES.get(it.type.name if it.type else "", "ud")
             self.names[it.name] = Name(start + _FIRST_PARAMETER + it.offset, type, True)
-        self.taken = {*range((start + self.payload_bytes) // REGISTER_BYTES), _SPARE, _HEADER}
+        self.taken = {*range((start + self.payload_bytes) // REGISTER_BYTES), SPARE, HEADER}
         for number in re.findall(r"\br(\d{1,3})\b", " ".join(it.text.lower() for it in source.body)):
             self.taken |= {int(number), int(number) + 1}  # an operand may have two
         self.scalars_end = 0
 
     def allocate(self, name: str, size: int) -> int:
         count = -(-size // REGISTER_BYTES)
-        for first in range(0, _SPARE - count + 1):
+        for first in range(0, SPARE - count + 1):
             if self.taken.isdisjoint(wanted := range(first, first + count)):
                 self.taken.update(wanted)
                 return first * REGISTER_BYTES
@@ -99,7 +108,9 @@ class KernelWriter:
     def declare_register(self, line: Line, item: str, is_scalar: bool) -> None:
         match = re.fullmatch(rf"({IDENTIFIER})\s*(?:\[(.+)\])?(?::(\w+))?", item)
         if not match or (type := (match[3] or "d").lower()) not in SIZES or (is_scalar and match[2]):
-            raise ParseError(f"expected names with types, as in .reg i:d, sums[4]:f, but found {quoted(item)}", near=item)
+            raise ParseError(
+                f"expected names with types, as in .reg i:d, sums[4]:f, but found {quoted(item)}", near=item
+            )
         self.claim(match[1])
         length = line.integer(match[2], "the length of a register array", 1, 128) if match[2] else None
         if is_scalar:
@@ -124,9 +135,16 @@ class KernelWriter:
             self.arrays[found.name] = SharedArray(found.place_after(self.shared, 16), found.type, found.shape or (1,))
             self.shared = self.arrays[found.name].offset + found.size
             if found.value or self.shared > MAX_SHARED:
-                raise ParseError(f"local memory has no initial values, and at most {MAX_SHARED:,} bytes", near=found.name)
+                raise ParseError(
+                    f"local memory has no initial values, and at most {MAX_SHARED:,} bytes", near=found.name
+                )
         elif name == ".required_threads":
-            self.required_threads = (*(line.integer(it, "a block's size", 1, 1024) for it in split_top_level(text)), 1, 1, 1)[:3]
+            self.required_threads = (
+                *(line.integer(it, "a block's size", 1, 1024) for it in split_top_level(text)),
+                1,
+                1,
+                1,
+            )[:3]
         elif name != ".simd":
             raise unknown_directive(line, DIRECTIVES)
 
@@ -137,20 +155,30 @@ class KernelWriter:
     def place(self, line: Line, match: re.Match[str], first: int) -> tuple[Name, int]:
         """Of a name's element for channel `first`."""
         found = self.names[match["name"]]
-        index = line.integer(match["index"], f"an index into {match['name']}", 0, (found.length or 1) - 1) if match["index"] else 0
-        return found, found.offset + index * self.vector_bytes(found.type) + first * SIZES[found.type] * (not found.is_scalar)
+        index = (
+            line.integer(match["index"], f"an index into {match['name']}", 0, (found.length or 1) - 1)
+            if match["index"]
+            else 0
+        )
+        return found, found.offset + index * self.vector_bytes(found.type) + first * SIZES[found.type] * (
+            not found.is_scalar
+        )
 
     def operand(self, line: Line, text: str, role: str, size: int, first: int) -> str:
         """`role` is result, source, ternary, or last for the third of three sources."""
         match = _OPERAND.fullmatch(text)
         if not match or match["name"] not in self.names:
             value, _, type = text.rpartition(":") if ":" in text else (text, "", "")
-            if (match and _RESERVED.fullmatch(match["name"])) or re.match(r"(?i)(\(sat\)|[-~]?(\(abs\))?)(r\[|r\d+\.|[qs]nan)", text):
+            if (match and _RESERVED.fullmatch(match["name"])) or re.match(
+                r"(?i)(\(sat\)|[-~]?(\(abs\))?)(r\[|r\d+\.|[qs]nan)", text
+            ):
                 return text.lower()
             if isinstance(real := line.constants.get(value), float) or re.fullmatch(r"-?\d+\.\d*(e[-+]?\d+)?", value):
                 return f"{real if isinstance(real, float) else value}:{type or 'f'}"
             if match and match["name"] not in (*line.constants, *self.arrays):
-                raise ParseError(f"unknown name {quoted(match['name'])}{did_you_mean(match['name'], self.names)}", near=match["name"])
+                raise ParseError(
+                    f"unknown name {quoted(match['name'])}{did_you_mean(match['name'], self.names)}", near=match["name"]
+                )
             number = self.number(line, value)
             if type in ("f", "hf", "df") and "0x" not in value.lower():
                 return f"{float(number)}:{type}"
@@ -162,8 +190,14 @@ class KernelWriter:
         offset += int(match["sub"] or 0) * item
         stride = 0 if found.is_scalar or size == 1 else max(SIZES[found.type] // item, 1)
         width = min(size, REGISTER_BYTES // (item * stride), 16) if stride else 1
-        regions = {"result": f"<{stride or 1}>", "last": f"<{stride}>", "source": f"<{width * stride};{width},{stride}>"}
-        region = match["region"] or regions.get(role, f"<{8 * bool(stride) if self.platform.has_scoreboard else 2 * stride};{stride}>")
+        regions = {
+            "result": f"<{stride or 1}>",
+            "last": f"<{stride}>",
+            "source": f"<{width * stride};{width},{stride}>",
+        }
+        region = match["region"] or regions.get(
+            role, f"<{8 * bool(stride) if self.platform.has_scoreboard else 2 * stride};{stride}>"
+        )
         return f"{match['prefix']}r{offset // REGISTER_BYTES}.{offset % REGISTER_BYTES // item}{region}:{type}"
 
     def whole(self, line: Line, text: str, first: int = 0) -> str:
@@ -171,43 +205,14 @@ class KernelWriter:
         match = _OPERAND.fullmatch(text)
         if not match or match["name"] not in self.names:
             if not re.fullmatch(r"(?i)(r\d+|null)(:\w+)?", text):
-                raise ParseError(f"expected a register, but found {quoted(text)}{did_you_mean(text, self.names)}", near=text)
+                raise ParseError(
+                    f"expected a register, but found {quoted(text)}{did_you_mean(text, self.names)}", near=text
+                )
             return text.lower()
         found, offset = self.place(line, match, first)
         if found.is_scalar or offset % REGISTER_BYTES:
             raise ParseError(f"a message takes whole registers, so declare {match['name']} with .reg", near=text)
         return f"r{offset // REGISTER_BYTES}" + f":{match['type']}" * bool(match["type"])
-
-    def send(self, unit: str, size: str, result: str, payload: str, descriptor: int, data: str = "null", count: int = 0) -> str:
-        if not self.platform.has_scoreboard:
-            number = {"gtwy": 3, "ts": 0x27, "dc0": 10, "dc1": 12}[unit] | count << 6
-            return f"send{'s' * bool(count)} {size} {result} {payload} {data * bool(count)} {number:#x} {descriptor:#x}"
-        second = f"{data}:{count} 0x0" if self.platform.has_pipes else f"{data} {count << 6:#x}"
-        return f"send.{unit} {size} {result} {payload} {second} {descriptor:#x}"
-
-    def fence(self, is_shared: bool) -> Iterator[str]:
-        unit, descriptor = "dc0", 0x0219E000 + SHARED * (is_shared and self.platform.has_scoreboard)
-        if self.platform.has_pipes:
-            unit, descriptor = ("slm", 0x0210011F) if is_shared else ("ugm", 0x0214031F)
-        yield "(W) " + self.send(unit, "(1|M0)" if self.platform.has_pipes else "(8|M0)", f"r{_SPARE}", f"r{_HEADER}", descriptor)
-        yield f"(W) mov (8|M0) null<1>:ud r{_SPARE}.0<8;8,1>:ud"
-
-    def barrier(self) -> Iterator[str]:
-        yield from self.fence(is_shared=True)
-        if self.platform.has_pipes:
-            yield f"(W) mov (8|M0) r{_SPARE}.0<1>:ud 0x0:ud"
-            yield f"(W) mov (2|M0) r{_SPARE}.10<1>:ub r{_HEADER}.11<0;1,0>:ub"
-        else:
-            mask = 0x7F000000 if self.platform.has_scoreboard else 0x8F000000
-            yield f"(W) and (8|M0) r{_SPARE}.0<1>:ud r{_HEADER}.2<0;1,0>:ud {mask:#x}:ud"
-        yield "(W) " + self.send("gtwy", "(1|M0)", "null", f"r{_SPARE}", 0x02000004)
-        yield "(W) sync.bar null" if self.platform.has_scoreboard else "(W) wait n0.0<0;1,0>:ud"
-
-    def ending(self) -> Iterator[str]:
-        if self.platform.has_scoreboard:  # as Intel's compiler does, so that no write is lost
-            yield from self.fence(is_shared=False)
-        unit = "gtwy" if self.platform.has_pipes else "ts"
-        yield "(W) " + self.send(unit, "(8|M0)", "null", f"r{_HEADER}", 0x02000010) + " {EOT}"
 
     def access(self, line: Line, name: str, operands: list[str], size: int, first: int) -> str:
         kind, _, variant = name.partition(".")
@@ -219,8 +224,13 @@ class KernelWriter:
             raise ParseError(f"expected {forms[kind]}, for at most 16 channels; {kind} takes {listed}")
         (buffer, offsets), rows = _either(line, operands[kind != "store"]), 1 + (size > 8)
         if buffer not in ("slm", *self.surfaces):
-            raise ParseError(f"{buffer} is neither slm nor a pointer parameter{did_you_mean(buffer, self.surfaces)}", near=buffer)
-        unit, items = "dc0" if variant in ("b8", "b16") else "dc1", int(variant[1]) if variant[:1] == "x" != variant[:2] != "xo" else 1
+            raise ParseError(
+                f"{buffer} is neither slm nor a pointer parameter{did_you_mean(buffer, self.surfaces)}", near=buffer
+            )
+        unit, items = (
+            "dc0" if variant in ("b8", "b16") else "dc1",
+            int(variant[1]) if variant[:1] == "x" != variant[:2] != "xo" else 1,
+        )
         result = "null" if kind == "store" else self.whole(line, operands[0], first)
         if kind == "atomic":
             control = 2 << 6 | (result != "null") << 5 | (rows == 1) << 4 | ATOMICS.index(variant)
@@ -228,9 +238,13 @@ class KernelWriter:
             control = (4 + 8 * count) << 6 | (variant == "b16") << 2 | rows - 1
         else:
             control = (1 + 8 * count) << 6 | (3 - rows) << 4 | 15 << items & 15
-        descriptor = rows << 25 | rows * items * (result != "null") << 20 | control << 8 | self.surfaces.get(buffer, SHARED)
+        descriptor = (
+            rows << 25 | rows * items * (result != "null") << 20 | control << 8 | self.surfaces.get(buffer, SHARED)
+        )
         data = self.whole(line, operands[-1], first) if count else "null"
-        return self.send(unit, f"({size}|M{first})", result, self.whole(line, offsets, first), descriptor, data, rows * items * count)
+        return self.boilerplate.send(
+            unit, f"({size}|M{first})", result, self.whole(line, offsets, first), descriptor, data, rows * items * count
+        )
 
     def instruction(self, line: Line) -> Iterator[str]:
         if not (match := _STATEMENT.fullmatch(line.text)):
@@ -242,57 +256,47 @@ class KernelWriter:
         if result and result["name"] in self.names and self.names[result["name"]].is_scalar and not numbers:
             numbers, predicate = [1], predicate if "W" in predicate else f"(W&{predicate[1:]}" if predicate else "(W)"
         size, first = (*(numbers or [self.simd]), 0)[:2]
-        head, tail = f"{predicate} {name} ({size}|M{first}) {(match['condition'] or '').lower()}", match["options"] or ""
+        head, tail = (
+            f"{predicate} {name} ({size}|M{first}) {(match['condition'] or '').lower()}",
+            match["options"] or "",
+        )
         if base in ("barrier", "eot"):
             if line.text.lower() != base:
                 raise ParseError(f"{base} is for the whole thread, and takes neither a predicate nor operands")
-            yield from self.barrier() if base == "barrier" else self.ending()
+            yield from self.boilerplate.barrier() if base == "barrier" else self.boilerplate.ending()
         elif base in _SHORTHANDS:
             yield f"{predicate} {self.access(line, name, operands, size, first)} {tail}"
         elif base in ("sync", "wait", "nop", "illegal"):
             yield f"{predicate} {name} {match['operands']} {tail}"
         elif base in (*BRANCHES, "ret"):
-            registers = [self.operand(line, it, "result", 1, 0).replace("<1>", "") for it in operands[: base in ("call", "ret")]]
+            registers = [
+                self.operand(line, it, "result", 1, 0).replace("<1>", "") for it in operands[: base in ("call", "ret")]
+            ]
             for label in (labels := operands[len(registers) :]):
                 if label not in self.labels:
                     raise ParseError(f"unknown label {quoted(label)}{did_you_mean(label, self.labels)}", near=label)
             labels *= 1 + (len(labels) == 1 and base in ("if", "else", "break", "cont", "goto", "halt"))
-            yield " ".join([f"{predicate or '(W)'} jmpi" if base == "jmpi" else head, *registers, *map(label_of, labels), tail])
+            yield " ".join(
+                [f"{predicate or '(W)'} jmpi" if base == "jmpi" else head, *registers, *map(label_of, labels), tail]
+            )
         elif base in SENDS:
             words = [self.whole(line, it, first) for it in operands[:-2]]
             names = {"slm": SHARED, **self.surfaces}
             words += [it if it.startswith("a0") else hex(self.number(line, it, names)) for it in operands[-2:]]
             yield " ".join([head, *words, tail])
         else:
-            roles = ["result", "ternary", "ternary", "last"] if len(operands) == 4 else ["result", *["source"] * len(operands)]
-            yield " ".join([head, *(self.operand(line, it, role, size, first) for it, role in zip(operands, roles, strict=False)), tail])
-
-    def payload_loads(self) -> tuple[list[str], int]:
-        """For Xe-HPG, with their own waits. Also the size of the part for indices, which the chip may make itself."""
-
-        def loads(register: int, size: int) -> Iterator[str]:
-            for at in range(size // REGISTER_BYTES):
-                yield f"(W) send.dc0 (8|M0) r{register + at} r{_HEADER} null:0 0x0 0x021842FD {{A@1,$0}}"
-                yield f"(W) add (1|M0) r{_HEADER}.2<1>:ud r{_HEADER}.2<0;1,0>:ud 0x20:uw {{$0.dst}}"
-
-        start = [f"(W) mov (8|M0) r{_HEADER}.0<1>:ud 0x0:ud {{A@1}}", f"(W) and (1|M0) r{_HEADER}.2<1>:ud r0.0<0;1,0>:ud 0xFFFFFFC0:ud"]
-        own = [
-            *start,
-            f"(W) and (1|M0) r{_SPARE}.0<1>:uw r0.4<0;1,0>:uw 0xFF:uw",
-            f"(W) add (1|M0) r{_HEADER}.2<1>:ud r{_HEADER}.2<0;1,0>:ud {self.payload_bytes}:uw {{I@2}}",
-            f"(W) mad (1|M0) r{_HEADER}.2<1>:ud r{_HEADER}.2<0;0>:ud r{_SPARE}.0<0;0>:uw {self.index_bytes}:uw {{I@1}}",
-            *loads(1, self.index_bytes),
-        ]
-        own += ["nop"] * (-len(own) % 4)
-        shared = loads(1 + self.index_bytes // REGISTER_BYTES, self.payload_bytes)
-        return [*own, *start, *shared, "(W) sync.nop null {A@1}"], 16 * len(own)
-
-    def prologue(self) -> list[str]:
-        """With its own waits."""
-        waits = ("{@1}", "{A@1}")[self.platform.has_pipes] if self.platform.has_scoreboard else "{Switch}"
-        lines = [f"(W) mov (8|M0) r{_HEADER}.0<1>:ud r0.0<8;8,1>:ud", f"(W) or (1|M0) cr0.0<1>:ud cr0.0<0;1,0>:ud 0x4C0:uw {waits}"]
-        lines += [f"(W) sync.nop null {waits}"] * self.platform.has_scoreboard
-        return [*(self.payload_loads()[0] if self.platform.loads_payload else ()), *lines]
+            roles = (
+                ["result", "ternary", "ternary", "last"]
+                if len(operands) == 4
+                else ["result", *["source"] * len(operands)]
+            )
+            yield " ".join(
+                [
+                    head,
+                    *(self.operand(line, it, role, size, first) for it, role in zip(operands, roles, strict=False)),
+                    tail,
+                ]
+            )
 
     def body(self) -> list[Generated]:
         lines: list[Generated] = []
@@ -307,7 +311,7 @@ class KernelWriter:
                 lines += [(it, line) for it in ([label_of(line.label) + ":"] if line.label else self.instruction(line))]
         last = lines[-1] if lines else ("", self.source.line)
         if "EOT" not in last[0] and not re.search(r"^\S* ?ret ", last[0]):
-            lines += [(it, last[1]) for it in self.ending()]
+            lines += [(it, last[1]) for it in self.boilerplate.ending()]
         return lines
 
     def symbols(self, labels: dict[str, int]) -> Symbols:
@@ -324,9 +328,18 @@ class KernelWriter:
 
     def description(self) -> tuple[dict[str, Any], dict[str, Any]]:
         """For .ze_info: the kernel, and the names of its arguments."""
-        settings: dict[str, Any] = {"barrier_count": 1, "grf_count": 128, "simd_size": self.simd, "slm_size": self.shared}
+        settings: dict[str, Any] = {
+            "barrier_count": 1,
+            "grf_count": 128,
+            "simd_size": self.simd,
+            "slm_size": self.shared,
+        }
         settings |= {"required_work_group_size": self.required_threads} if self.required_threads else {}
-        settings |= {"offset_to_skip_per_thread_data_load": self.payload_loads()[1]} if self.platform.loads_payload else {}
+        settings |= (
+            {"offset_to_skip_per_thread_data_load": self.boilerplate.payload_loads()[1]}
+            if self.platform.loads_payload
+            else {}
+        )
         kinds = {"global_id_offset": 0, "local_size": _SIZES_AT["ntid"], "group_count": _SIZES_AT["nctaid"]}
         fields: list[dict[str, Any]] = [{"arg_type": kind, "offset": at, "size": 12} for kind, at in kinds.items()]
         table, names = [], []
@@ -339,7 +352,16 @@ class KernelWriter:
             fields.append({"arg_type": "buffer_address" if it.pointer else "arg_byvalue", **place})
             type = f"{it.type.name if it.type else 'bytes'}{'*' * it.pointer};{it.size}"
             space = "__global" if it.pointer else "__private"
-            names.append({"index": index, "name": it.name, "address_qualifier": space, "access_qualifier": "NONE", "type_name": type, "type_qualifiers": "NONE"})
+            names.append(
+                {
+                    "index": index,
+                    "name": it.name,
+                    "address_qualifier": space,
+                    "access_qualifier": "NONE",
+                    "type_name": type,
+                    "type_qualifiers": "NONE",
+                }
+            )
         fields += [{"arg_type": "enqueued_local_size", "offset": 48, "size": 12}] * (not names)  # so the size stays
         kernel = {"name": self.source.name, "execution_env": settings, "payload_arguments": fields}
         kernel["per_thread_payload_arguments"] = [{"arg_type": "local_id", "offset": 0, "size": self.index_bytes}]

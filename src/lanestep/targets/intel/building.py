@@ -42,7 +42,7 @@ def _assembled(platform: Platform, lines: Sequence[Generated], start: int = 0) -
     raws = {at: _hex(line, text[len(RAW) :], (8, 16)) for at, (text, line) in enumerate(lines) if text.startswith(RAW)}
     texts = [PLACEHOLDERS[len(raws[at])] if at in raws else it.partition(HIDDEN)[0] for at, (it, _) in enumerate(lines)]
     fills = platform.has_scoreboard and not raws and not any(WAITS.search(it.partition("{")[2]) for it in texts)
-    code, messages = intel.assemble(platform.iga, texts, fills)
+    code, messages = intel.assemble(platform.iga, texts, fills, is_whole=True)
     warnings = []
     for message in sorted(messages, key=lambda it: not it.is_error):
         text, line = lines[min(max(message.line, 1), len(lines)) - 1]
@@ -77,10 +77,12 @@ def _ours(text: str, platform: Platform, simd: int | None, file: str) -> IntelMo
         if kernel.name in codes:
             raise kernel.line.error(f"two kernels are named {kernel.name}")
         writer = KernelWriter(platform, kernel, simd)
-        body, head = writer.body(), _assembled(platform, [(it, kernel.line) for it in writer.prologue()])
+        body, head = writer.body(), _assembled(platform, [(it, kernel.line) for it in writer.boilerplate.prologue()])
         rest = _assembled(platform, body, len(head.code))
         codes[kernel.name], symbols = head.code + rest.code, writer.symbols(rest.labels)
-        written[kernel.name] = Written(head.lines + rest.lines, symbols, kernel.parameters, kernel.defaults, rest.warnings)
+        written[kernel.name] = Written(
+            head.lines + rest.lines, symbols, kernel.parameters, kernel.defaults, rest.warnings
+        )
         described.append(writer.description())
     info = {"version": "1.20", "kernels": [it[0] for it in described], "kernels_misc_info": [it[1] for it in described]}
     return IntelModule(write_zebin(platform, codes, info), written)
@@ -110,7 +112,11 @@ def _listed(text: str, platform: Platform, simd: int | None, file: str) -> Intel
         elif name in ("", RAW):
             (bodies[next(reversed(bodies))] if bodies else bodies.setdefault("kernel", (line, [])))[1].append(line)
         elif name != ".target":
-            raise unknown_directive(line, (CODE, CONTAINER, RAW)) if name not in DIRECTIVES else line.error("this belongs after a .kernel line")
+            raise (
+                unknown_directive(line, (CODE, CONTAINER, RAW))
+                if name not in DIRECTIVES
+                else line.error("this belongs after a .kernel line")
+            )
     if not bodies and not packed:
         raise ParseError("there is no code here; a file needs a .target and a .kernel line", Location(file, 1, 1))
     made = {}
@@ -120,7 +126,9 @@ def _listed(text: str, platform: Platform, simd: int | None, file: str) -> Intel
         made[name] = _assembled(platform, [(it.text, it) for it in body])
     written = {name: Written(it.lines, Symbols(labels=it.labels), warnings=it.warnings) for name, it in made.items()}
     if not packed:
-        rows = [KernelWriter(platform, KernelSource(it[0], name, []), simd).description()[0] for name, it in bodies.items()]
+        rows = [
+            KernelWriter(platform, KernelSource(it[0], name, []), simd).description()[0] for name, it in bodies.items()
+        ]
         data = write_zebin(platform, {name: it.code for name, it in made.items()}, {"version": "1.20", "kernels": rows})
         module = IntelModule(data, {name: it._replace(defaults=DefaultLaunch()) for name, it in written.items()})
         module.notes = ("a plain listing does not tell its payload, so its kernels have no parameters",)
@@ -130,13 +138,17 @@ def _listed(text: str, platform: Platform, simd: int | None, file: str) -> Intel
         raise packed[0].error(f"this zebin is for {zebin.platform.name}, not {platform.name}")
     for name, it in made.items():
         if name not in zebin.code_names:
-            raise bodies[name][0].error(f"the zebin has no code named {quoted(name)}{did_you_mean(name, zebin.code_names)}")
+            raise bodies[name][0].error(
+                f"the zebin has no code named {quoted(name)}{did_you_mean(name, zebin.code_names)}"
+            )
         if it.code == (old := zebin.code(name)):
             written[name] = written[name]._replace(is_unchanged=True, warnings=())
             continue
         fixed = [offset for offset, *_ in zebin.relocations(TEXT + name)] + [zebin.second_entries.get(name, 0) - 1]
         if max(fixed) >= 0 and it.code[: max(fixed) + 1] != old[: max(fixed) + 1]:
-            message = f"the code of {name} must stay as it is up to {max(fixed):#x}: the driver fills in or skips parts of it"
+            message = (
+                f"the code of {name} must stay as it is up to {max(fixed):#x}: the driver fills in or skips parts of it"
+            )
             raise UnsupportedError(message, bodies[name][0].locate())
         zebin = Zebin(zebin.with_code(name, it.code))
     return IntelModule(zebin.data, written)

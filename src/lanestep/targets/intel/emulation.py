@@ -9,6 +9,7 @@ import numpy as np
 from lanestep.core.arguments import Arguments
 from lanestep.core.errors import LaunchError, UnsupportedError
 from lanestep.core.launch import Launch
+from lanestep.core.regions import REGISTER_BYTES
 from lanestep.core.types import Array
 from lanestep.engine.memory import CODE_WINDOW, LOCAL_WINDOW, SHARED_WINDOW, Area, buffer_address
 from lanestep.engine.program import Program, Step
@@ -18,9 +19,16 @@ from lanestep.lanes.trace import Address, Registers, Space, Trace, Use
 from lanestep.lanes.values import U32, U64, const
 from lanestep.source.declarations import aligned
 from lanestep.targets.intel.meanings.sends import INDIRECT_DATA, INDIRECT_START
-from lanestep.core.regions import REGISTER_BYTES
 from lanestep.targets.intel.platforms import (
-    CHANNELS, CONTROL, ENABLED, GRF, MAX_SHARED, STATE, SURFACE_BYTES, SURFACES, Platform,
+    CHANNELS,
+    CONTROL,
+    ENABLED,
+    GRF,
+    MAX_SHARED,
+    STATE,
+    SURFACE_BYTES,
+    SURFACES,
+    Platform,
 )
 from lanestep.targets.intel.zebin import KernelInfo, Zebin
 
@@ -62,7 +70,7 @@ def entry_steps(platform: Platform, kernel: KernelInfo, address: int) -> list[St
         for start in range(0, size, _CHUNK):
             length = min(size - start, _CHUNK)
             trace = Trace(width=1 << (length // 8 - 1).bit_length())
-            trace.guard = LANE < length // 8 if length < 8 * trace.width else trace.guard
+            trace.guard = length // 8 > LANE if length < 8 * trace.width else trace.guard
             span = Registers(file, start // REGISTER_BYTES, trace.width // 4)
             target = trace.region(span, const(0, U32), U64, tuple(range(trace.width)), writes=True)
             trace.write_to(target, trace.load(row(trace, at + start, True), U64)[0])
@@ -70,8 +78,12 @@ def entry_steps(platform: Platform, kernel: KernelInfo, address: int) -> list[St
         at += size
     trace = Trace(width=1)
     for name, word in _BLOCK_WORDS.items():
-        trace.write_to(trace.region(Registers(GRF, 0), const(4 * word, U32), U32, (0,), True), wave_property(name).to(U32))
-    for file, value in zip((ENABLED, STATE, CONTROL), (*trace.load(row(trace, 0, False), U32, 2), const(0, U32)), strict=True):
+        trace.write_to(
+            trace.region(Registers(GRF, 0), const(4 * word, U32), U32, (0,), True), wave_property(name).to(U32)
+        )
+    for file, value in zip(
+        (ENABLED, STATE, CONTROL), (*trace.load(row(trace, 0, False), U32, 2), const(0, U32)), strict=True
+    ):
         trace.write(Registers(file, 0), [value])
     trace.branch(0)
     return [*steps, Step(address, trace, counted=False)]
@@ -95,7 +107,9 @@ def relocated(zebin: Zebin, section: str, data: bytes, addresses: dict[int, int]
     for offset, kind, symbol, addend in zebin.relocations(section):
         size = 8 if kind == 1 else 4
         if symbol.section not in addresses or kind not in (1, 2, 3) or offset + size > len(data):
-            raise UnsupportedError(f"the address of {symbol.name} cannot be filled in yet: it is a function's, or the driver's")
+            raise UnsupportedError(
+                f"the address of {symbol.name} cannot be filled in yet: it is a function's, or the driver's"
+            )
         stored = int.from_bytes(data[offset : offset + size], "little") * (not section.startswith(".text"))
         value = addresses[symbol.section] + symbol.value + addend + stored >> 32 * (kind == 3)
         patched[offset : offset + size] = (value % 256**size).to_bytes(size, "little")
@@ -156,13 +170,27 @@ def stage(
         # Code finds its private memory from its thread's place, which has gaps in sr0 and none in r0.
         place = wave & 7 | (wave >> 3 & 3) << 4 | wave >> 5 << 7
         header = struct.pack("<10I", mask, place, INDIRECT_START, 0, wave, 0, 0, wave * scratch | wave, 0, 0)
-        pushed = payload[: kernel.inline_bytes] if platform.loads_payload else own[wave].tobytes().ljust(REGISTER_BYTES, b"\0") + payload
-        rows.append(header + pushed.ljust(_pushed_bytes(platform, kernel) - REGISTER_BYTES, b"\0") + table + bytes(_CHUNK))
+        pushed = (
+            payload[: kernel.inline_bytes]
+            if platform.loads_payload
+            else own[wave].tobytes().ljust(REGISTER_BYTES, b"\0") + payload
+        )
+        rows.append(
+            header + pushed.ljust(_pushed_bytes(platform, kernel) - REGISTER_BYTES, b"\0") + table + bytes(_CHUNK)
+        )
     started = np.frombuffer(b"".join(rows), np.uint8)
     indirect = np.frombuffer(payload[kernel.inline_bytes :] + own.tobytes() + bytes(_OVERREAD), np.uint8)
     private = waves * (scratch + kernel.private * kernel.simd)
     areas = [
-        Area("the program's data", Space.GLOBAL, CODE_WINDOW, image.nbytes, image.ctypes.data, is_writable, is_obscure=True),
+        Area(
+            "the program's data",
+            Space.GLOBAL,
+            CODE_WINDOW,
+            image.nbytes,
+            image.ctypes.data,
+            is_writable,
+            is_obscure=True,
+        ),
         Area("the payload", Space.GLOBAL, INDIRECT_DATA, indirect.nbytes, indirect.ctypes.data, False, is_obscure=True),
         Area("the dispatch", Space.GLOBAL, _ROWS, started.nbytes, started.ctypes.data, False, is_obscure=True),
         Area("the block's local memory", Space.SHARED, SHARED_WINDOW, shared),

@@ -9,8 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from lanestep.core.instruction import Instruction
-from lanestep.core.regions import REGION_TYPES, Region, read_region, region_items
-from lanestep.core.regions import REGISTER_BYTES
+from lanestep.core.regions import REGION_TYPES, REGISTER_BYTES, Region, read_region, region_items
 from lanestep.targets.intel.platforms import ACC, ADDRESS, GRF, Platform
 from lanestep.toolchains import intel
 
@@ -21,7 +20,8 @@ SENDS = ("send", "sendc", "sends", "sendsc")
 RAW = ".bytes"
 _NO_RESULT = (*(it for it in BRANCHES if it != "call"), "ret", "wait", "sync", "nop", "illegal")
 _STATEMENT = re.compile(
-    r"(?:\((?P<all>W)?&?(?:(?P<not>~)?f(?P<flag>\d\.\d)(?:\.(?P<group>\w+))?)?\) )?(?P<name>\w+)(?:\.(?P<function>\w+))?"
+    r"(?:\((?P<all>W)?&?(?:(?P<not>~)?f(?P<flag>\d\.\d)(?:\.(?P<group>\w+))?)?\) )?"
+    r"(?P<name>\w+)(?:\.(?P<function>\w+))?"
     r"(?: \((?P<size>\d+)\|M(?P<first>\d+)\))?(?: \((?P<relation>\w+)\)f(?P<result>\d\.\d))?"
     r"(?P<operands>[^{]*)(?:\{(?P<options>.*)\})?"
 )

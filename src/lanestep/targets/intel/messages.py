@@ -11,7 +11,7 @@ _UNIT_NAMES = {
     "smpl": "the sampler", "gtwy": "the gateway", "ts": "the thread spawner", "dcro": "the constant cache",
     "dc0": "data port 0", "dc1": "data port 1", "ugm": "global memory", "slm": "shared local memory",
 }  # fmt: skip
-ATOMICS = ("", "and", "or", "xor", "mov", "inc", "dec", "add", "sub", "revsub", "imax", "imin", "umax", "umin", "cmpwr", "predec")  # fmt: skip
+ATOMICS = ("", *"and or xor mov inc dec add sub revsub imax imin umax umin cmpwr predec".split())
 _FLOAT_ATOMICS = ("", "fmax", "fmin", "fcmpwr")
 _BLOCK_WORDS = (4, 4, 8, 16, 32, 64)
 
@@ -98,7 +98,9 @@ def decode_message(statement: Statement) -> Message:
         return base._replace(kind="end of thread")
     if unit == "gtwy" and descriptor & 7 == 4:
         return base._replace(kind="barrier")
-    return base._replace(kind="fence" * (unit in ("ugm", "ugml", "tgm", "slm") and descriptor & 63 == 31), has_header=False)
+    return base._replace(
+        kind="fence" * (unit in ("ugm", "ugml", "tgm", "slm") and descriptor & 63 == 31), has_header=False
+    )
 
 
 def in_words(message: Message) -> str:
@@ -108,8 +110,12 @@ def in_words(message: Message) -> str:
     if message.kind in ("", "fence", "barrier", "end of thread"):
         return f"{message.kind or 'an unknown message'}: {sizes}"
     place = {SHARED: "shared local memory"}.get(message.surface, f"surface {message.surface}")
-    place = f"memory, by {8 * message.address_bytes}-bit address" if message.surface in (NONCOHERENT, STATELESS) else place
+    place = (
+        f"memory, by {8 * message.address_bytes}-bit address" if message.surface in (NONCOHERENT, STATELESS) else place
+    )
     what = f"{plural(len(message.items) * message.item_bytes, 'byte')} for each of {message.simd} channels"
     what = plural(4 * message.words, "byte") if message.words else what
     place = f"scratch at {message.start:#x}" if message.kind.startswith("scratch") else place
-    return f"{message.kind} {message.operation or ('write' if message.writes else 'read')} of {what}, in {place}: {sizes}"
+    return (
+        f"{message.kind} {message.operation or ('write' if message.writes else 'read')} of {what}, in {place}: {sizes}"
+    )

@@ -2,7 +2,7 @@
 
 import bisect
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
@@ -11,16 +11,17 @@ from lanestep.core.errors import LaunchError, Location, UnsupportedError
 from lanestep.core.launch import DefaultLaunch, Launch, LaunchResult
 from lanestep.core.module import Compared, Finding, Kernel, Module
 from lanestep.core.origin import Place
+from lanestep.core.regions import REGISTER_BYTES
 from lanestep.core.symbols import Symbols
 from lanestep.core.types import Array
 from lanestep.engine.program import Program, Step, trap_step
 from lanestep.engine.run import Stage, run_grid
 from lanestep.targets.intel import emulation, rules, scoreboard
 from lanestep.targets.intel.instruction import SENDS, IntelInstruction, Statement, decode_all
+from lanestep.targets.intel.line_tables import Lines
 from lanestep.targets.intel.listing import listing
 from lanestep.targets.intel.meanings import steps_of
-from lanestep.core.regions import REGISTER_BYTES
-from lanestep.targets.intel.platforms import SPECIAL, machine
+from lanestep.targets.intel.platforms import SPARE, SPECIAL, machine
 from lanestep.targets.intel.target import IntelTarget
 from lanestep.targets.intel.timing import IntelTiming
 from lanestep.targets.intel.zebin import TEXT, KernelInfo, Zebin
@@ -72,9 +73,16 @@ class IntelKernel(Kernel):
     def _by_address(self) -> dict[int, IntelInstruction]:
         return {it.address: it for it in self.instructions}
 
+    @cached_property
+    def _lines(self) -> Sequence[tuple[int, Location]]:
+        """A compiler's come from another build, so they count only if its code is as long."""
+        if self._written:
+            return self._written.lines
+        lines = self._module._line_tables().get(self.name, [])
+        return lines if lines and lines[-1][0] == self.instructions[-1].end else []
+
     def _locate(self, address: int) -> Location | None:
-        origin = self._module._origin
-        lines = self._written.lines if self._written else self._module._zebin.lines.get(self.name, ()) if origin else ()
+        origin, lines = self._module._origin, self._lines
         index = bisect.bisect_right(lines, address, key=lambda it: it[0]) - 1
         where = lines[index][1] if index >= 0 and lines[index][1].line else None
         return origin.renamed(where) if origin and where else where
@@ -88,7 +96,10 @@ class IntelKernel(Kernel):
     def _compared(self, control: bool) -> list[Compared]:
         found = []
         for it in self.instructions:
-            text, key = (whole if control else whole.partition(" {")[0] for whole in (str(it), it.with_targets([""] * len(it.targets))))
+            text, key = (
+                whole if control else whole.partition(" {")[0]
+                for whole in (str(it), it.with_targets([""] * len(it.targets)))
+            )
             found.append(Compared(it.address, it.mnemonic, text, key, next(iter(it.targets), None)))
         return found
 
@@ -96,9 +107,16 @@ class IntelKernel(Kernel):
         used = 0
         for reads, writes in (scoreboard.usage(it.statement) for it in self.instructions):
             used |= reads | writes
-        registers = sum(bool(used & scoreboard.whole_registers(at, 1)) for at in range(used.bit_length() // REGISTER_BYTES + 1))
+        registers = sum(
+            bool(used & scoreboard.whole_registers(at, 1)) for at in range(used.bit_length() // REGISTER_BYTES + 1)
+        )
         stack = self._info.scratch // self._info.simd + self._info.private
-        return {"channels": self._info.simd, "registers": registers, "shared bytes": self._info.shared, "stack bytes": stack}
+        return {
+            "channels": self._info.simd,
+            "registers": registers,
+            "shared bytes": self._info.shared,
+            "stack bytes": stack,
+        }
 
     @property
     def _timing(self) -> IntelTiming:
@@ -115,7 +133,10 @@ class IntelKernel(Kernel):
             yield code[-1], "is the last instruction, and nothing ends the thread; add a send with {EOT}"
 
     def _find_hazards(self) -> list[Finding]:
-        findings = [Finding("error", self.name, it.address, f"'{it}' {problem}", self._locate(it.address)) for it, problem in self._problems()]
+        findings = [
+            Finding("error", self.name, it.address, f"'{it}' {problem}", self._locate(it.address))
+            for it, problem in self._problems()
+        ]
         for step in (it for it in steps_of(self.instructions) if it.unsupported):
             message = f"{step.trace.trap_message}, so '{self._by_address[step.address]}' cannot be emulated"
             findings.append(Finding("warning", self.name, step.address, message, self._locate(step.address)))
@@ -127,7 +148,9 @@ class IntelKernel(Kernel):
     def _check_resources(self, launch: Launch) -> None:
         limit, required = min(self._platform.max_block_threads, 64 * self._info.simd), self._info.required_block
         if launch.block_threads > limit:
-            raise LaunchError(f"a block of {self.name} may have at most {limit:,} threads, not {launch.block_threads:,}")
+            raise LaunchError(
+                f"a block of {self.name} may have at most {limit:,} threads, not {launch.block_threads:,}"
+            )
         if required and all(required) and launch.block != required:
             raise LaunchError(f"{self.name} needs blocks of {required} threads, not {launch.block}")
         if "races" in launch.sanitize and launch.block_threads > 32 * self._info.simd:
@@ -161,8 +184,16 @@ class IntelKernel(Kernel):
         own = self._written.symbols if self._written else Symbols()
         named = {it.first + at for it in own.registers.values() for at in range(it.width * (it.length or 1))}
         views = (_view(it.statement) for it in self.instructions if it.statement.result)
-        others = [text for number, text in sorted({*filter(None, views)}) if number not in named]
-        flags = {f"f{it.statement.result_flag // 32}" for it in self.instructions if it.statement.result_flag is not None and it.mnemonic not in ("sel", "csel")}
+        others = [
+            text
+            for number, text in sorted({*filter(None, views)})
+            if number not in named and not (named and number >= SPARE)
+        ]
+        flags = {
+            f"f{it.statement.result_flag // 32}"
+            for it in self.instructions
+            if it.statement.result_flag is not None and it.mnemonic not in ("sel", "csel")
+        }
         return own._replace(special=SPECIAL, views=[*own.views, *others[:_MOST_VIEWS], *sorted(flags)])
 
     def _run_on_gpu(self, launch: Launch, arguments: Arguments) -> LaunchResult:
@@ -175,6 +206,7 @@ class IntelModule(Module):
 
     def __init__(self, data: bytes, written: Mapping[str, Written] | None = None) -> None:
         self._zebin = Zebin(data)
+        self._line_tables: Callable[[], Mapping[str, Lines]] = dict
         widths = [it.simd for it in self._zebin.kernels if it.simd > 1]
         self.target = IntelTarget(self._zebin.platform, next(iter(widths), None))
         self.kernels = {it.name: IntelKernel(self, it, (written or {}).get(it.name)) for it in self._zebin.kernels}

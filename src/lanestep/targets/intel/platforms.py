@@ -23,6 +23,7 @@ SPECIAL = {
     for name, file, number in (("ce0", ENABLED, 0), ("exec", ENABLED, 0), ("f0", FLAG, 0), ("f1", FLAG, 1))
 }
 SURFACE_BYTES = 16  # an address, and a size
+SPARE, HEADER = 126, 127  # in hand-written kernels: room for our own messages, and a copy of r0
 MAX_SHARED = 65536
 MACHINE_INTEL = 205  # in an ELF header
 

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from lanestep.targets.intel.instruction import BRANCHES, SENDS, IntelInstruction
 from lanestep.core.regions import REGISTER_BYTES
+from lanestep.targets.intel.instruction import BRANCHES, SENDS, IntelInstruction
 from lanestep.targets.intel.platforms import GRF
 
 _FIRST_FOR_END = 112

@@ -1,7 +1,8 @@
 """Check the software scoreboard of Gen12 and later along every path.
 
 Sends and maths finish out of order, so each holds a token ($n) that later instructions wait for. The others finish in
-order, in their pipe, and @n waits for the one that many places back. Registers are sets of bytes, as the bits of a number.
+order, in their pipe, and @n waits for the one that many places back.
+Registers are sets of bytes, as the bits of a number.
 """
 
 import re
@@ -10,11 +11,12 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from lanestep.core.errors import UnsupportedError
+from lanestep.core.regions import REGISTER_BYTES
 from lanestep.targets.intel.flow import successors
 from lanestep.targets.intel.instruction import BRANCHES, SENDS, IntelInstruction, Operand, Statement
 from lanestep.targets.intel.messages import decode_message
-from lanestep.core.regions import REGISTER_BYTES
 
+_MODE = 1 << 8192  # cr0, as a byte past all registers
 _DEPTH = 10  # an instruction further back has left its pipe
 _LONGEST_WAIT = 7
 _UNORDERED = (*SENDS, "math", "dpas", "dpasw")
@@ -33,7 +35,7 @@ class Hazard(NamedTuple):
 
 
 class _Pending(NamedTuple):
-    index: int
+    place: int
     key: str  # a token, or a pipe
     age: int  # in a pipe: how many have entered it since
     is_write: bool
@@ -71,6 +73,15 @@ def usage(it: Statement) -> Usage:
     return Usage(reads, bytes_of(it.result, channels))
 
 
+def _with_mode(it: Statement) -> Usage:
+    """What follows a write to cr0 must wait for it."""
+    reads, writes = usage(it)
+    return Usage(
+        reads | _MODE * bool(it.result and it.name not in SENDS),
+        writes | _MODE * bool(it.result and it.result.file == "cr"),
+    )
+
+
 def pipe_of(instruction: IntelInstruction) -> str:
     """None for what is in no order with the others."""
     it = instruction.statement
@@ -82,7 +93,7 @@ def pipe_of(instruction: IntelInstruction) -> str:
 
 
 def first_register(found: int) -> str:
-    return f"r{((found & -found).bit_length() - 1) // REGISTER_BYTES}"
+    return "cr0" if found == _MODE else f"r{((found & -found).bit_length() - 1) // REGISTER_BYTES}"
 
 
 def token_of(it: Statement) -> str:
@@ -120,31 +131,33 @@ def _after_waits(instruction: IntelInstruction, state: _State) -> _State:
 
 
 def _conflicts(code: Sequence[IntelInstruction], index: int, state: _State) -> Iterator[Hazard]:
-    own, pipe = usage(code[index].statement), pipe_of(code[index])
+    own, pipe = _with_mode(code[index].statement), pipe_of(code[index])
     for old in sorted(state, key=lambda it: (it.age, it)):
-        theirs, in_order = usage(code[old.index].statement), old.key[0] != "$"
+        theirs, in_order = _with_mode(code[old.place].statement), old.key[0] != "$"
         if old.is_write:
             found = own.reads & theirs.writes or own.writes & theirs.writes * (old.key != pipe)
         else:  # in-order instructions read their sources as they issue, and sends read theirs in turn
-            found = own.writes & theirs.reads * (not {code[index].mnemonic, code[old.index].mnemonic} <= {*SENDS})
+            found = own.writes & theirs.reads * (not {code[index].mnemonic, code[old.place].mnemonic} <= {*SENDS})
         if found:
             wait = f"{old.key.strip('A')}@{min(old.age + 1, _LONGEST_WAIT)}"
             wait = wait if in_order else old.key + (".dst" if old.is_write else ".src")
             verb = "reads" if old.is_write and found & own.reads else "writes"
             doing = "written" if old.is_write else "read"
             fix = "give that one a token, as in {$0}" if old.key == "$" else f"wait with {{{wait}}}"
-            yield Hazard(index, old.index, f"{verb} {first_register(found)} before PRODUCER has {doing} it; {fix}")
+            yield Hazard(index, old.place, f"{verb} {first_register(found)} before PRODUCER has {doing} it; {fix}")
 
 
 def _after(code: Sequence[IntelInstruction], index: int, state: _State) -> _State:
     it, pipe = code[index].statement, pipe_of(code[index])
-    own, key = usage(it), token_of(it) or "$"
+    own, key = _with_mode(it), token_of(it) or "$"
     if pipe:
         aged = {old._replace(age=old.age + (old.key == pipe)): later for old, later in state.items()}
-        return {old: later for old, later in aged.items() if old.age < _DEPTH} | ({_Pending(index, pipe, 0, True): 0} if own.writes else {})
+        return {old: later for old, later in aged.items() if old.age < _DEPTH} | (
+            {_Pending(index, pipe, 0, True): 0} if own.writes else {}
+        )
     if it.name in SENDS and key != "$":
         state = {
-            old: later | (not old.is_write and code[old.index].mnemonic in SENDS) << int(key[1:])
+            old: later | (not old.is_write and code[old.place].mnemonic in SENDS) << int(key[1:])
             for old, later in state.items()
         }
     return state | {_Pending(index, key, 0, kind): 0 for kind in (False, True) if own[kind]}

@@ -9,12 +9,12 @@ import numpy as np
 from lanestep.core.errors import DecodeError, LaunchError, ParseError, UnsupportedError, quoted
 from lanestep.core.types import Array
 from lanestep.engine.evaluate import Register, evaluate
-from lanestep.targets.intel.instruction import IntelInstruction, decode_all, pieces
+from lanestep.targets.intel.instruction import BRANCHES, IntelInstruction, decode_all, pieces
 from lanestep.targets.intel.meanings import USUAL_MODE, step_of
 from lanestep.targets.intel.platforms import ACC, ADDRESS, ENABLED, FLAG, GRF, Platform, machine
 from lanestep.toolchains import intel
 
-USUAL_SIMD = 16
+USUAL_SIMD, _FARTHEST = 16, 1 << 16
 _FILES = {it.name: it for it in (GRF, ACC, ADDRESS, FLAG)}
 
 
@@ -42,12 +42,18 @@ class IntelTarget:
 
     def encode(self, text: str, *, address: int = 0) -> bytes:
         """A branch takes its distance in bytes."""
-        code, messages = intel.assemble(self._platform.iga, [" ".join(text.split())])
+        line = " ".join(text.split())
+        is_branch = re.match(rf"(\(.*?\) ?)?({'|'.join(BRANCHES)}|calla)\b", line)
+        distances = [int(it, 0) for it in re.findall(r"(?<= )-?(?:0x[\da-f]+|[1-9]\d*)\b", line)] if is_branch else []
+        before, after = (
+            min(max([0, *(sign * it for it in distances)]) // 16 + 1, _FARTHEST) * bool(distances) for sign in (-1, 1)
+        )
+        code, messages = intel.assemble(self._platform.iga, [*["nop"] * before, line, *["nop"] * after])  # to land on
         for message in (it for it in messages if it.is_error):
             raise ParseError(f"{message.text} (in {quoted(text)})")
-        if len([*pieces(code)]) != 1:
+        if len(found := [*pieces(code)]) != before + 1 + after:
             raise ParseError(f"expected one instruction, but found {quoted(text)}")
-        return code
+        return found[before][1]
 
     def evaluate(self, text: str, state: Mapping[str, Any], *, mask: Any = None) -> dict[str, Array]:
         instruction, given = self.decode(self.encode(text)), {_register(str(name)): it for name, it in state.items()}

@@ -1,13 +1,13 @@
-"""Rough estimates of time and occupancy, from the widths of the units in Intel's manuals. No chip has confirmed them."""
+"""Rough estimates of time and occupancy, from the widths of the units. No chip has confirmed them."""
 
 from collections.abc import Callable, Sequence
 
 from lanestep.core.errors import Location
 from lanestep.core.instruction import Evidence
+from lanestep.core.regions import REGISTER_BYTES
 from lanestep.core.timing import Cost, Node, Occupancy, Wait, occupancy
 from lanestep.targets.intel.flow import successors
 from lanestep.targets.intel.instruction import BRANCHES, SENDS, IntelInstruction
-from lanestep.core.regions import REGISTER_BYTES
 from lanestep.targets.intel.platforms import GRF, MAX_SHARED
 from lanestep.targets.intel.scoreboard import usage, whole_registers
 from lanestep.targets.intel.zebin import KernelInfo
@@ -45,7 +45,8 @@ class IntelTiming:
             Node(
                 it.address,
                 [index + 1] * (index + 1 < len(code)) if it.mnemonic == "call" else later * (it.mnemonic != "ret"),
-                *map(_registers, usage(it.statement)),
+                _registers(usage(it.statement).reads),
+                _registers(usage(it.statement).writes),
                 it.statement.flag is not None or it.statement.size < 8,
             )
             for index, (it, later) in enumerate(zip(code, successors(code), strict=True))
@@ -58,7 +59,9 @@ class IntelTiming:
         platform, shared = self.code[0].platform, self.info.shared + dynamic_shared
         room = MAX_SHARED * (1 + platform.has_scoreboard)
         limits = {"shared memory": room // max(1 << (shared - 1).bit_length(), 1024)} if shared else {}
-        return occupancy(limits, -(-block_threads // self.info.simd), platform.eus * platform.threads, block_threads, "subslice")
+        return occupancy(
+            limits, -(-block_threads // self.info.simd), platform.eus * platform.threads, block_threads, "subslice"
+        )
 
     def costs(self, path: Sequence[int], repeats: bool) -> list[Cost]:
         costs, results = [], dict[int, Wait]()
@@ -66,6 +69,8 @@ class IntelTiming:
         for place, (index, following) in steps * (1 + repeats):  # the second time, with what the first left
             node, (pipe, interval, latency) = self.nodes[index], rate_of(self.code[index])
             waits = tuple(wait for at, wait in results.items() if node.reads >> at & 1)
-            results |= {at: Wait(place, latency, f"r{at}") for at in range(node.writes.bit_length()) if node.writes >> at & 1}
+            results |= {
+                at: Wait(place, latency, f"r{at}") for at in range(node.writes.bit_length()) if node.writes >> at & 1
+            }
             costs.append(Cost(1, (pipe,), interval, pipe == "send", waits=waits, jump=8 * (following != index + 1)))
         return costs[-len(path) :]

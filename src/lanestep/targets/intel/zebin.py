@@ -1,16 +1,13 @@
 """Intel's ELF container: a section of code for each kernel, and its payload's layout as YAML."""
 
-import io
-import os
 import re
 import struct
 from collections.abc import Iterator, Mapping, Sequence
-from functools import cached_property
 from typing import Any, NamedTuple
 
 from lanestep.core.arguments import POINTER_BYTES, Parameter
 from lanestep.core.elf import damage_reported
-from lanestep.core.errors import Location, UnsupportedError
+from lanestep.core.errors import UnsupportedError
 from lanestep.core.types import OPENCL_TYPES, TYPES
 from lanestep.source.declarations import aligned
 from lanestep.targets.intel.platforms import MACHINE_INTEL, PLATFORMS, Platform
@@ -71,7 +68,9 @@ def _parameters(fields: Sequence[Field], described: Sequence[Mapping[str, Any]])
         is_pointer = not is_local and ("*" in spelled or any(it.kind == "arg_bypointer" for it in own))
         size = int(size_text or 0) or max((it.source_offset + it.size for it in own), default=4)
         size = POINTER_BYTES if is_pointer or is_local else size
-        type = TYPES.get(OPENCL_TYPES.get(name := re.sub(r"\*", "", spelled), OPENCL_TYPES.get(name.rstrip("0123456789"), name)))
+        type = TYPES.get(
+            OPENCL_TYPES.get(name := re.sub(r"\*", "", spelled), OPENCL_TYPES.get(name.rstrip("0123456789"), name))
+        )
         type = (type or TYPES["u8"]) if is_pointer else type if type and type.size == size and not is_local else None
         if size > _MOST_PAYLOAD:
             raise ValueError("a parameter is larger than a payload")
@@ -86,7 +85,9 @@ def _kernel(row: Mapping[str, Any], described: Sequence[Mapping[str, Any]]) -> K
         return value
 
     def memory(type: str) -> int:
-        return sum(number(it, "size", _MOST_PRIVATE) for it in row.get("per_thread_memory_buffers", ()) if it["type"] == type)
+        return sum(
+            number(it, "size", _MOST_PRIVATE) for it in row.get("per_thread_memory_buffers", ()) if it["type"] == type
+        )
 
     settings = row["execution_env"]
     fields = [
@@ -123,12 +124,19 @@ class Zebin:
 
         self.data = data
         with damage_reported("zebin"):
-            (table,), (count, names) = struct.unpack_from("<Q", data, _TABLE_AT), struct.unpack_from("<HH", data, _COUNT_AT)
+            (table,), (count, names) = (
+                struct.unpack_from("<Q", data, _TABLE_AT),
+                struct.unpack_from("<HH", data, _COUNT_AT),
+            )
             headers = [_SECTION.unpack_from(data, table + at * _SECTION.size) for at in range(count)]
             if any(it[4] + it[5] > len(data) for it in headers if it[1] != _NO_BITS):
                 raise ValueError("a section runs past the end")
-            contents = [bytes(min(it[5], 1 << 28)) if it[1] == _NO_BITS else data[it[4] : it[4] + it[5]] for it in headers]
-            self.sections = [Section(_string(contents[names], it[0]), it, own) for it, own in zip(headers, contents, strict=True)]
+            contents = [
+                bytes(min(it[5], 1 << 28)) if it[1] == _NO_BITS else data[it[4] : it[4] + it[5]] for it in headers
+            ]
+            self.sections = [
+                Section(_string(contents[names], it[0]), it, own) for it, own in zip(headers, contents, strict=True)
+            ]
             self.indices = {it.name: index for index, it in enumerate(self.sections)}
             self.symbols = [
                 Symbol(_string(contents[names], name), section, value, size, info & 15 == _FUNCTION)
@@ -165,7 +173,9 @@ class Zebin:
         for it in PLATFORMS.values():
             if product in (it.product, *it.siblings):
                 return it
-        raise UnsupportedError(f"this zebin is for Intel's product {product}; these are supported: {', '.join(PLATFORMS)}")
+        raise UnsupportedError(
+            f"this zebin is for Intel's product {product}; these are supported: {', '.join(PLATFORMS)}"
+        )
 
     def relocations(self, section: str) -> Iterator[tuple[int, int, Symbol, int]]:
         """The offset, kind, symbol and addend of each."""
@@ -173,30 +183,6 @@ class Zebin:
             rows = [(*it, 0) for it in struct.iter_unpack("<QII", self.section(".rel" + section))]
             for offset, kind, symbol, addend in [*rows, *struct.iter_unpack("<QIIq", self.section(".rela" + section))]:
                 yield offset, kind, self.symbols[symbol], addend
-
-    @cached_property
-    def lines(self) -> dict[str, list[tuple[int, Location]]]:
-        """For each kernel, its line table. A relocation tells whose a table is."""
-        from elftools.dwarf.lineprogram import LineProgram
-        from elftools.dwarf.structs import DWARFStructs
-
-        data, found, start = self.section(".debug_line"), dict[str, list[tuple[int, Location]]](), 0
-        structs, stream, relocations = DWARFStructs(True, 32, 8, 4), io.BytesIO(data), [*self.relocations(".debug_line")]
-        with damage_reported("line table"):
-            while start < len(data):
-                stream.seek(start)
-                header = structs.Dwarf_lineprog_header.parse_stream(stream)
-                end, names = start + 4 + header.unit_length, [b"", *(it.name for it in header.file_entry)]
-                table = LineProgram(header, stream, structs, stream.tell(), end)
-                for _, _, symbol, addend in [it for it in relocations if start <= it[0] < end][:1]:
-                    rows = [it.state for it in table.get_entries() if it.state]
-                    shift = addend - min((it.address for it in rows), default=0) * bool(addend)
-                    found[symbol.name.removeprefix(TEXT)] = sorted(
-                        ((it.address + shift, Location(os.fsdecode(names[it.file]), it.line)) for it in rows),
-                        key=lambda it: it[0],
-                    )
-                start = end
-        return found
 
     def with_code(self, name: str, code: bytes) -> bytes:
         """Where the size changes, all that follows moves, and the functions of the section end with it."""

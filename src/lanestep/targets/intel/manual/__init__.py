@@ -32,7 +32,13 @@ _OPTIONS = {
     "NoDDClr": "its result stays marked as pending",
     "NoDDChk": "it does not wait for an earlier write to its result",
 }
-_PIPES = {"": "", "A": " of every pipe", "F": " of the float pipe", "I": " of the integer pipe", "L": " of the 64-bit pipe"}
+_PIPES = {
+    "": "",
+    "A": " of every pipe",
+    "F": " of the float pipe",
+    "I": " of the integer pipe",
+    "L": " of the 64-bit pipe",
+}
 # The fields that all instructions of a size have: before Gen12, and from it on.
 _FIELDS = {
     (False, 16): "6-0 opcode, 8-8 access mode, 13-12 quarter, 19-16 predicate, 20-20 inverted, 23-21 channels, "
@@ -109,7 +115,9 @@ class IntelManual:
             terms.append(Term("(W)", "it runs whichever channels are on"))
         if it.flag is not None:
             which = f"{it.group[:3]} of a group of bits" if it.group else "the channel's bit"
-            terms.append(Term(f"f{it.flag // 32}.{it.flag // 16 % 2}", f"its predicate: {which}" + ", inverted" * it.is_inverted))
+            terms.append(
+                Term(f"f{it.flag // 32}.{it.flag // 16 % 2}", f"its predicate: {which}" + ", inverted" * it.is_inverted)
+            )
         if it.relation:
             terms.append(Term(f"({it.relation})", "its condition" + ", for a flag" * (it.name not in ("sel", "csel"))))
         return terms + self.glossary(it.name, it.options)
@@ -126,7 +134,13 @@ class IntelManual:
     @staticmethod
     def example_inputs(instruction: IntelInstruction) -> dict[str, str]:
         given = {"f0": "0x55"} if instruction.statement.flag is not None else {}
-        return given | ({"r4": "0"} if instruction.mnemonic == "ret" else {"r2": "4 * lane"} if instruction.mnemonic in SENDS else {})
+        return given | (
+            {"r4": "0"}
+            if instruction.mnemonic == "ret"
+            else {"r2": "4 * lane"}
+            if instruction.mnemonic in SENDS
+            else {}
+        )
 
     @staticmethod
     def dialect(kernel: Kernel | None = None) -> Dialect:
@@ -138,7 +152,9 @@ class IntelManual:
         if it.name in SENDS:
             *registers, extended, descriptor = it.sources
             yield from [Term(it.result.text, "where the response starts")] if it.result else []
-            yield from (Term(found.text, "where a part of the payload starts") for found in registers if found.file == "r")
+            yield from (
+                Term(found.text, "where a part of the payload starts") for found in registers if found.file == "r"
+            )
             yield Term(extended.text, "the extended descriptor")
             with contextlib.suppress(Error):
                 yield Term(descriptor.text, in_words(decode_message(it)))
@@ -146,7 +162,9 @@ class IntelManual:
         yield from [Term(it.result.text, _described(it.result, True, it.size))] if it.result else []
         for operand, name in zip(it.sources, ("JIP", "UIP", ""), strict=False):
             is_target = it.name in (*BRANCHES, "calla") and not operand.file
-            yield Term(operand.text, f"{name}, a distance in bytes" if is_target else _described(operand, False, it.size))
+            yield Term(
+                operand.text, f"{name}, a distance in bytes" if is_target else _described(operand, False, it.size)
+            )
 
     @staticmethod
     def regions(instruction: IntelInstruction) -> list[str]:
@@ -167,7 +185,11 @@ class IntelManual:
             elif option[0] == "$":
                 token, _, what = option.partition(".")
                 until = {"src": "has read its sources", "dst": "has written its result"}.get(what)
-                yield f"{option}: waits until the holder of {token} {until}" if until else f"{option}: holds this token until it is done"
+                yield (
+                    f"{option}: waits until the holder of {token} {until}"
+                    if until
+                    else f"{option}: holds this token until it is done"
+                )
 
     @staticmethod
     def timing(instruction: IntelInstruction) -> Iterator[Fact]:

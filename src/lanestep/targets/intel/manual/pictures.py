@@ -19,5 +19,7 @@ def picture(operand: Operand, channels: int) -> Iterator[str]:
             owners[place] = "*" if place in owners else _DIGITS[channel]
     yield operand.text
     for number in sorted({it // REGISTER_BYTES for it in owners}):
-        cells = "".join(owners.get(number * REGISTER_BYTES + at, ".") + " " * (at % 4 == 3) for at in range(REGISTER_BYTES))
+        cells = "".join(
+            owners.get(number * REGISTER_BYTES + at, ".") + " " * (at % 4 == 3) for at in range(REGISTER_BYTES)
+        )
         yield f"  {operand.file + str(number):>5}  {cells.rstrip()}"

@@ -35,7 +35,9 @@ def _numbers(op: Operation, flushes: bool = True) -> list[Value]:
 
 def _put_fused(op: Operation, a: Value, b: Value, c: Value) -> None:
     format = _format(op)
-    total = floats.double_fma(a, b, c, op.rounding) if format == DOUBLE else floats.narrow_fma(a, b, c, format, op.rounding)
+    total = (
+        floats.double_fma(a, b, c, op.rounding) if format == DOUBLE else floats.narrow_fma(a, b, c, format, op.rounding)
+    )
     op.put(op.flushed(total, format), is_exact=format == HALF)
 
 
@@ -178,7 +180,9 @@ def shift(op: Operation) -> None:
     if name == "shl":
         return op.put(op.integer(source, I64 if is_wide else op.wrapping_type) << count)
     kind = type_of(source).kind if name == "asr" else "u"
-    op.put(op.integer(source, Type(kind, 64 if source.size == 8 else 32)).to(Type(kind, 64 if is_wide else 32)) >> count)
+    op.put(
+        op.integer(source, Type(kind, 64 if source.size == 8 else 32)).to(Type(kind, 64 if is_wide else 32)) >> count
+    )
 
 
 @meaning("rol", "ror")
@@ -238,7 +242,9 @@ def _divide(op: Operation) -> None:
     op.put(select(b == 0, by_zero, whole if op.statement.function == "iqot" else a - whole * b))
 
 
-@named("approximate({value})", "the chip approximates within its manual's bounds, and the emulator rounds the true value")
+@named(
+    "approximate({value})", "the chip approximates within its manual's bounds, and the emulator rounds the true value"
+)
 def _approximate(value: Value) -> Value:
     return value.to(F32)
 

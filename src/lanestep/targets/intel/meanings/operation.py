@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from lanestep.core.errors import UnsupportedError
+from lanestep.core.regions import REGISTER_BYTES
 from lanestep.lanes import floats
 from lanestep.lanes.floats import DOUBLE, HALF, SINGLE, Format, Rounding
 from lanestep.lanes.functions import ACTIVE, LANE, ballot, clamp, halves, join, lanes_of, minimum, wave_property
@@ -10,7 +11,6 @@ from lanestep.lanes.naming import named
 from lanestep.lanes.trace import RegisterFile, Registers, Trace
 from lanestep.lanes.values import F32, F64, I16, I32, I64, TRUE, U16, U32, U64, Type, Value, const, select
 from lanestep.targets.intel.instruction import FILES, SIZES, IntelInstruction, Operand
-from lanestep.core.regions import REGISTER_BYTES
 from lanestep.targets.intel.platforms import ACC, ACC_HIGH, ADDRESS, CONTROL, ENABLED, FLAG, GRF, STATE
 
 FORMATS = {"hf": HALF, "f": SINGLE, "df": DOUBLE}
@@ -42,7 +42,9 @@ def format_of(operand: Operand) -> Format | None:
 
 
 @named("{text}")
-def _elements(text: str, trace: Trace, span: Registers, at: int, type: Type, items: tuple[int, ...], writes: bool) -> Value:
+def _elements(
+    text: str, trace: Trace, span: Registers, at: int, type: Type, items: tuple[int, ...], writes: bool
+) -> Value:
     return trace.region(span, trace.immediate(at), type, items, writes)
 
 
@@ -136,7 +138,7 @@ class Operation:
     def _indirect(self, operand: Operand, writes: bool) -> Value:
         assert operand.pointer is not None
         (_, width, step), items = operand.region, operand.items(self.size)
-        pointers, within = (0,), const(0, U32)
+        pointers, within = tuple[int, ...]([0]), const(0, U32)
         if operand.has_pointer_per_row:
             pointers, items = tuple(at // width for at in range(self.size)), (0,)
             within = (LANE & width - 1) * (step * operand.size) if self.size > 1 else within
@@ -227,7 +229,9 @@ class Operation:
         flag = self.statement.result_flag
         assert flag is not None
         target = _word(f"f{flag // 32}.{flag // 16 % 2}[channel]", self.trace, Registers(FLAG, flag // 32))
-        self.trace.write_to(target, _with_bits(target, condition, self.trace.immediate(flag % 32 + self.statement.first)))
+        self.trace.write_to(
+            target, _with_bits(target, condition, self.trace.immediate(flag % 32 + self.statement.first))
+        )
 
     def put_raw(self, value: Value) -> None:
         operand, type = self.result, type_of(self.result)
@@ -277,10 +281,17 @@ class Operation:
         value = clamp(value, 0.0, 1.0) if saturates else value
         return value, floats.pack(value, HALF).to(U16) if format == HALF else value
 
-    def put(self, value: Value, sets_flag: bool = True, writes_accumulator: bool = True, is_exact: bool = False) -> None:
+    def put(
+        self, value: Value, sets_flag: bool = True, writes_accumulator: bool = True, is_exact: bool = False
+    ) -> None:
         number, bits = self._converted(value, is_exact)
         self.put_raw(bits)
-        if self.result.file == "acc" and self.result.size == 4 and value.type.kind != "f" and not format_of(self.result):
+        if (
+            self.result.file == "acc"
+            and self.result.size == 4
+            and value.type.kind != "f"
+            and not format_of(self.result)
+        ):
             high = self.region(ACC_HIGH, self.result.offset, U32, self.result.items(self.size), writes=True)
             self.trace.write_to(high, halves(value.to(I64))[1])
         elif "AccWrEn" in self.statement.options and writes_accumulator:

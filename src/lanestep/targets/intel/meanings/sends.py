@@ -3,13 +3,13 @@
 from collections.abc import Callable
 
 from lanestep.core.errors import UnsupportedError, plural
+from lanestep.core.regions import REGISTER_BYTES
 from lanestep.engine.memory import LOCAL_WINDOW, SHARED_WINDOW, buffer_address
 from lanestep.lanes.functions import LANE, halves, maximum, minimum
 from lanestep.lanes.trace import Address, Space
 from lanestep.lanes.values import F32, I32, TRUE, U32, U64, Type, Value, const, select
 from lanestep.targets.intel.meanings.operation import Operation, meaning, spelled_as
 from lanestep.targets.intel.messages import NONCOHERENT, SHARED, STATELESS, Message, decode_message, in_words
-from lanestep.core.regions import REGISTER_BYTES
 from lanestep.targets.intel.platforms import CHANNELS, GRF, SURFACE_BYTES, SURFACES
 
 # Addresses of 32 bits name scratch below this one, and the launch's payload from it on.
@@ -53,7 +53,9 @@ class _Send:
         first, count = at // REGISTER_BYTES, -(-(at % REGISTER_BYTES + size) // REGISTER_BYTES)
         numbers = self.message.payload[first : first + count]
         if len(numbers) < count or numbers[-1] - numbers[0] != count - 1:
-            raise UnsupportedError(f"this message needs {plural(first + count, 'register')} of payload, in whole operands")
+            raise UnsupportedError(
+                f"this message needs {plural(first + count, 'register')} of payload, in whole operands"
+            )
         return numbers[0] * REGISTER_BYTES + at % REGISTER_BYTES
 
     def take(self, at: int, type: Type) -> Value:
@@ -121,7 +123,11 @@ class _Send:
         if it.kind.startswith("scratch"):
             first, shift, place = self.header(5) & ~0x3FF, it.start, 0
         else:
-            first, shift, place = self.header(0, U64) if it.address_bytes == 8 else self.header(2) * it.scale, 0, it.start
+            first, shift, place = (
+                self.header(0, U64) if it.address_bytes == 8 else self.header(2) * it.scale,
+                0,
+                it.start,
+            )
         for at in range(0, 4 * it.words, 4 * self.trace.width):
             number = first + (LANE * 4).to(first.type)
             address = self.address(number, shift + at, 4)

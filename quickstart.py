@@ -19,7 +19,8 @@ ENVIRONMENT = ROOT / ".venv"
 PROGRAMS = ENVIRONMENT / ("Scripts" if os.name == "nt" else "bin")
 PYTHON = str(PROGRAMS / "python")
 
-INTEL_PACKAGES = ("intel-opencl-icd", "libigc-tools")
+PACKAGES = ("intel-opencl-icd", "libigc-tools", "spirv-tools", "spirv-headers", "glslang-tools")
+TOOLS = ("iga64", "ocloc", "spirv-as", "spirv-dis", "spirv-val", "glslangValidator")
 
 # What each task runs. Its name is also the extra that it needs.
 TASKS = {
@@ -61,15 +62,15 @@ def install(extra: str) -> None:
     stamp.touch()
 
 
-def fetch_intel_tools() -> None:
+def fetch_tools() -> None:
     """On Debian and Ubuntu, unpack them into the environment, which needs no root. Elsewhere their tests skip."""
-    folder = ENVIRONMENT / "intel"
-    if (shutil.which("iga64") and shutil.which("ocloc")) or not shutil.which("apt-get"):
+    folder = ENVIRONMENT / "tools"
+    if (all(map(shutil.which, TOOLS)) and os.path.isdir("/usr/include/spirv")) or not shutil.which("apt-get"):
         return
     if not (folder / "ready").exists():
-        print(f"Unpacking Intel's assembler and compiler into {folder} ...", file=sys.stderr, flush=True)
-        for name in ("lists", "archives"):
-            (folder / name / "partial").mkdir(parents=True, exist_ok=True)
+        print(f"Unpacking Intel's and Khronos's tools into {folder} ...", file=sys.stderr, flush=True)
+        for name in ("lists/partial", "archives/partial", "bin"):
+            (folder / name).mkdir(parents=True, exist_ok=True)
         apt = [
             "apt-get",
             "-qq",
@@ -77,20 +78,21 @@ def fetch_intel_tools() -> None:
             f"-oDir::Cache={folder}",
             "-oDebug::NoLocking=1",
         ]
-        fetch = [*apt, "install", "--download-only", "--reinstall", "--no-install-recommends", *INTEL_PACKAGES]
+        fetch = [*apt, "install", "--download-only", "--reinstall", "--no-install-recommends", *PACKAGES]
         if subprocess.call([*apt, "update"], stderr=subprocess.DEVNULL) or subprocess.call(fetch):
             return print("They could not be fetched, so their tests will skip.", file=sys.stderr)
         for package in folder.glob("archives/*.deb"):
             run(["dpkg", "--extract", str(package), str(folder)])
             package.unlink()
         libraries = os.pathsep.join(map(str, [*folder.glob("usr/lib/*-linux-gnu"), folder / "usr" / "lib"]))
-        for name in ("iga64", "ocloc"):
+        for name in TOOLS:
             program = shlex.quote(f"{folder}/usr/bin/{name}")
             script = f'#!/bin/sh\nLD_LIBRARY_PATH={shlex.quote(libraries)} exec {program} "$@"\n'
-            (folder / name).write_text(script)
-            (folder / name).chmod(0o755)
+            (folder / "bin" / name).write_text(script)
+            (folder / "bin" / name).chmod(0o755)
+        shutil.copytree(folder / "usr" / "include" / "spirv", folder / "include" / "spirv", dirs_exist_ok=True)
         (folder / "ready").touch()
-    os.environ["PATH"] = f"{folder}{os.pathsep}{os.environ.get('PATH', '')}"
+    os.environ["PATH"] = f"{folder / 'bin'}{os.pathsep}{os.environ.get('PATH', '')}"
 
 
 def main(task: str = "", *arguments: str) -> None:
@@ -100,7 +102,7 @@ def main(task: str = "", *arguments: str) -> None:
         sys.exit(__doc__)
     install(task)
     if task in ("test", "bench"):
-        fetch_intel_tools()
+        fetch_tools()
     for command in TASKS[task]:
         run([*command, *arguments])
 

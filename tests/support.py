@@ -1,5 +1,7 @@
 """Records, vendor tools and small kernels for the tests."""
 
+import ctypes.util
+import glob
 import json
 import os
 import re
@@ -14,6 +16,7 @@ import pytest
 
 import lanestep
 from lanestep.toolchains.programs import find_nvidia_program, nvidia_wheel_folders
+from lanestep.toolchains.spirv import has_grammar
 
 ROOT = Path(__file__).parents[1]
 SAMPLE = ROOT / "tests" / "data" / "hopper"
@@ -123,3 +126,13 @@ def cli(*arguments, **options):
 def need_intel_tools():
     if not (shutil.which("iga64") and shutil.which("ocloc")):
         pytest.skip("Intel's iga64 and ocloc are not installed")
+
+
+def need_spirv_tools():
+    if not (all(map(shutil.which, ("spirv-as", "glslangValidator"))) and has_grammar()):
+        pytest.skip("SPIRV-Tools, its grammar or glslang is not installed")
+
+
+def need_llvmpipe():
+    if not (ctypes.util.find_library("EGL_mesa") and glob.glob("/usr/lib/*/dri/swrast_dri.so")):
+        pytest.skip("Mesa's llvmpipe is not installed")

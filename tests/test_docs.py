@@ -1,13 +1,16 @@
 """What the documentation shows must work."""
 
+import json
 import re
 import shlex
+
+import pytest
 
 from lanestep.debugger import console
 from lanestep.source import outline
 from lanestep.targets.nvidia import machine
 from lanestep.targets.nvidia.assembler import data
-from tests.support import ROOT, cli, compile_cuda, saved
+from tests.support import ROOT, cli, compile_cuda, need_intel_tools, need_spirv_tools, saved
 
 
 def blocks(page, language):
@@ -21,6 +24,22 @@ def test_the_readmes_kernel_and_commands(tmp_path):
     assert len(commands) == 9
     for command in commands:
         assert cli(*shlex.split(command), cwd=tmp_path).returncode == 0, command
+
+
+LEVELS = re.findall(
+    r"^### .*`(add\.\w+)`(?s:.*?)^```\w+\n((?s:.*?))^```", (ROOT / "docs/every-level.md").read_text(), re.M
+)
+
+
+@pytest.mark.parametrize("suffix", "cu cl comp spvasm arb ptx sass s asm".split())
+def test_one_kernel_at_every_level(tmp_path, suffix):
+    need_intel_tools(), need_spirv_tools()
+    path = saved(tmp_path, dict(LEVELS)[f"add.{suffix}"], f"add.{suffix}")
+    flags = shlex.split(blocks("docs/every-level.md", "sh")[0])[3:] + ["--arch", "spirv"] * (suffix == "cl")
+    result = cli("run", path, *flags, "--json")
+    assert [*json.loads(result.stdout or result.stderr)["arrays"].values()][2]["values"] == [
+        3 * it for it in range(128)
+    ]
 
 
 def test_the_librarys_example():

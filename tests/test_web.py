@@ -9,7 +9,7 @@ import pytest
 import lanestep
 from lanestep.course.exercises import find_exercise
 from tests.browser import chromium, opened, serving, shows, write
-from tests.support import ROOT, cli, need_intel_tools, saved
+from tests.support import ROOT, cli, need_intel_tools, need_spirv_tools, saved
 
 SQUARES = {
     "nvidia": (
@@ -156,6 +156,26 @@ def test_a_binary_opens_its_text_stays_text_and_it_can_be_saved(page, tmp_path):
     with page.expect_download() as download:
         page.keyboard.press("Control+s")
     assert download.value.path().read_text() == text
+
+
+@pytest.mark.parametrize(
+    ("example", "mnemonic", "name", "value"),
+    [("spirv/vector_add.spvasm", "OpFAdd", "%sum", "46.5"), ("arb/vector_add.arb", "ADD.F", "x.x", "46.5")],
+)
+def test_portable_assembly_steps_by_its_names(page, example, mnemonic, name, value):
+    need_spirv_tools()
+    write(page, (ROOT / "examples" / example).read_text())
+    shows(page, "#machine .row", mnemonic)
+    page.locator(".cm-line", has_text=mnemonic).click()
+    page.keyboard.press("F9")
+    page.keyboard.press("F8")
+    shows(page, "#status", mnemonic)
+    page.keyboard.press("F10")
+    shows(page, f'[data-register="{name}"] .changed', value)
+    page.locator("#machine .row", has_text=mnemonic).hover()
+    shows(page, "#tip pre", " + ")
+    page.click("[data-view=pipeline]")
+    shows(page, "#view", "no timing")
 
 
 def test_requests_need_the_token_the_host_and_the_origin(address):

@@ -15,6 +15,7 @@ def main(records: Path) -> None:
     SAMPLE.mkdir(parents=True, exist_ok=True)
     for name in ("kernels.cu", "kernels.json", "kernels.npz"):
         shutil.copyfile(records / name, SAMPLE / name)
+    shutil.copytree(records / "opengl", SAMPLE / "opengl", dirs_exist_ok=True, copy_function=shutil.copyfile)
     by_mnemonic: dict[str, list[dict[str, dict[str, int]]]] = {}
     for row in json.loads((records / "instructions.json").read_text()):
         by_mnemonic.setdefault(row["text"].split()[0].split(".")[0], []).append(row)

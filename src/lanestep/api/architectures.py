@@ -4,10 +4,12 @@ import contextlib
 from functools import cache
 
 from lanestep.core.errors import Error, UnsupportedError, quoted
+from lanestep.targets import arb, spirv
 from lanestep.targets.amd.processors import PROCESSORS
 from lanestep.targets.intel.platforms import PLATFORMS
 from lanestep.targets.nvidia.generations import GENERATIONS, SUPPORTED
 
+PORTABLE = {spirv.NAME: "SPIR-V", arb.NAME: "ARB"}
 NATIVE = "native"  # stands for the GPU of this machine
 
 
@@ -25,13 +27,13 @@ def _native() -> str:
 
 
 def vendor_of(name: str) -> str:
-    return "AMD" if name in PROCESSORS else "Intel" if name in PLATFORMS else "NVIDIA"
+    return "AMD" if name in PROCESSORS else "Intel" if name in PLATFORMS else PORTABLE.get(name, "NVIDIA")
 
 
 def known_architecture(arch: str) -> str:
     name = str(arch).strip().lower()
     name = _native() if name == NATIVE else name
-    if name not in (*GENERATIONS, *PROCESSORS, *PLATFORMS):
-        supported = ", ".join((SUPPORTED, *PROCESSORS, *PLATFORMS))
+    if name not in (*GENERATIONS, *PROCESSORS, *PLATFORMS, *PORTABLE):
+        supported = ", ".join((SUPPORTED, *PROCESSORS, *PLATFORMS, *PORTABLE))
         raise UnsupportedError(f"the architecture {quoted(name)} is not supported; these are: {supported}", near=name)
     return name

@@ -4,13 +4,14 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from lanestep.analysis.performance import occupancy_of
-from lanestep.api.architectures import known_architecture
-from lanestep.api.loading import Request, load_bytes, source_job
+from lanestep.api.architectures import PORTABLE, known_architecture
+from lanestep.api.loading import Request, is_binary, load_bytes, source_job
 from lanestep.compiling.languages import GLSL, Job
-from lanestep.core.errors import Location, UnsupportedError
-from lanestep.core.files import Buffer
-from lanestep.core.module import Kernel
+from lanestep.core.errors import Location, ParseError, UnsupportedError
+from lanestep.core.files import Buffer, decode_text
+from lanestep.core.module import Kernel, Module
 from lanestep.core.timing import Occupancy
+from lanestep.targets import spirv
 from lanestep.toolchains import glsl
 
 
@@ -54,7 +55,8 @@ def compiled(kernel: Kernel, block: Sequence[int] | None) -> Compiled:
         and between.lines[number - 1].strip() != ".sass"
         and (between.owners[number] == kernel.name or number in used)
     ]
-    return Compiled(kernel.name, kernel._resources(), occupancy_of(kernel, block, 0), rows, code)
+    occupancy = occupancy_of(kernel, block, 0) if kernel._IS_MACHINE_CODE else None
+    return Compiled(kernel.name, kernel._resources(), occupancy, rows, code)
 
 
 def _shader(job: Job, arch: str | None, options: Sequence[str]) -> Build:
@@ -65,11 +67,36 @@ def _shader(job: Job, arch: str | None, options: Sequence[str]) -> Build:
     return Build(arch or "spirv", options, None, "SPIR-V", "", [main])
 
 
+def _from_spirv(module: Module, request: Request, block: Sequence[int] | None) -> Build:
+    from lanestep.compiling.lowering import is_shader, lowered
+
+    if (arch := known_architecture(request.arch or spirv.NAME)) in PORTABLE:
+        raise UnsupportedError("name the target that this SPIR-V is to go to, as in --arch gfx1100 or --arch gen12")
+    names, kernels = module._matching(request.kernel or "*", list(module.kernels)), []
+    made = None if is_shader(module) else lowered(module, arch)
+    for name in names:
+        between = [Row(it.address, str(it), None) for it in module.kernels[name].instructions]
+        if made:
+            found = compiled(made[name], block)
+        else:
+            for finding in (it for it in module.check() if it.severity == "error"):
+                raise ParseError(finding.message, finding.location)
+            resources, code = glsl.amd_listing(glsl.Shader(module.binary(), module.text(), []), arch, name)
+            found = Compiled(name, resources, None, [], [Row(*it, None) for it in code])
+        kernels.append(found._replace(intermediate=between, code=[Row(*it[:2], None) for it in found.code]))
+    return Build(arch, request.options, None, "SPIR-V", "", kernels)
+
+
 def compile_builds(
     data: Buffer, name: str, requests: Sequence[Request], block: Sequence[int] | None
 ) -> tuple[Job, list[Build]]:
-    if (job := source_job(data, name, ())) is None:
-        kinds = ".cu, .hip, .cl, .ptx or .comp"
+    job = source_job(data, name, ())
+    is_text = not job and not is_binary(data) and spirv.is_text(decode_text(bytes(data), name))
+    if is_text or spirv.is_module(data[:4]):
+        modules = (load_bytes(data, Request(options=it.options), name) for it in requests)
+        return Job("SPIR-V", "", name), [_from_spirv(*pair, block) for pair in zip(modules, requests, strict=True)]
+    if job is None:
+        kinds = ".cu, .hip, .cl, .ptx, .comp, .spv or .spvasm"
         raise UnsupportedError(f"compile takes source, as {kinds}; dis lists other files", Location(name))
     builds = []
     for request in requests:

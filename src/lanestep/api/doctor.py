@@ -15,7 +15,7 @@ from lanestep.targets.amd.processors import PROCESSORS
 from lanestep.targets.intel.platforms import PLATFORMS
 from lanestep.targets.nvidia.driver import device
 from lanestep.targets.nvidia.generations import GENERATIONS
-from lanestep.toolchains import cuda, glsl, intel
+from lanestep.toolchains import cuda, glsl, intel, spirv
 from lanestep.toolchains.opencl_device import devices, processor_of
 from lanestep.toolchains.programs import require_nvidia_program
 
@@ -88,6 +88,11 @@ def examine() -> list[Check]:
         _check("gpu", False, _gpu),
         _check("cuda", False, lambda: f"NVRTC {cuda.nvrtc_version().split()[0]}, and {cuda.ptxas()}"),
         _check("glsl", False, lambda: glsl.program("glslangValidator")),
+        _check(
+            "spirv",
+            False,
+            lambda: f"{spirv.program('spirv-as')}, grammar 1.{spirv.grammar('spirv.core')['minor_version']}",
+        ),
         _check("amd", False, _amd),
         _check("amd gpu", False, lambda: _opencl_gpu("AMD")),
         _check("intel", False, _intel),

@@ -15,13 +15,16 @@ from lanestep.core.manual import Entry
 from lanestep.reference.explanation import Explanation, explanation
 from lanestep.reference.manual import Manual
 from lanestep.reference.words import spans
+from lanestep.targets import arb, spirv
+from lanestep.toolchains.spirv import has_grammar
 
 _MNEMONIC = re.compile(r"\s*(?:/\*.*?\*/\s*|\[[^]]*\]\s*|@!?\w+\s+|\([^)]*\)\s*)*([A-Za-z_]\w*)")
 _AMD_ENCODING = re.compile(r"(_e32|_e64)?(_dpp|_sdwa)?$")
 _HEX = re.compile(r"/\*\s*0x([0-9a-f]{16})\s*\*/", re.IGNORECASE)
 _MOST_CHARACTERS = 2000
 _INTEL = re.compile(r"\(\s*\d+\s*(\|\s*M\d+\s*)?\)\s|^\s*(sync|math|send)\.|^\s*\(W")
-USUAL = ("sm_90a", "gfx1100", "gen12")  # one for each vendor
+_SPIRV = re.compile(r"\s*(%\w+\s*=\s*)?(Op[A-Z]|GLSL_|OpenCL_)")
+_USUAL = ("sm_90a", "gfx1100", arb.NAME, "gen12", spirv.NAME)  # one for each vendor and language
 
 
 def looks_intel(text: str, arch: str | None) -> bool:
@@ -39,23 +42,39 @@ def manual_for(arch: str, wave_size: int | None = None) -> Manual:
         from lanestep.targets.intel.manual import intel_manual
 
         return intel_manual(known_architecture(arch))
+    if known_architecture(arch) == spirv.NAME:
+        from lanestep.targets.spirv.manual import SpirvManual
+
+        return SpirvManual(wave_size)
+    if known_architecture(arch) == arb.NAME:
+        from lanestep.targets.arb.manual import ArbManual
+
+        return ArbManual(wave_size)
     from lanestep.targets.amd.manual import amd_manual
 
     return amd_manual(known_architecture(arch), wave_size)
 
 
-def _vendors(arch: str | None) -> Iterator[Manual]:
-    return map(manual_for, [arch] if arch else USUAL)
+def manuals_for(arch: str | None) -> Iterator[Manual]:
+    """Without `arch`, those of all vendors, and SPIR-V's if its grammar is installed."""
+    for name in [arch] if arch else _USUAL:
+        if arch or name != spirv.NAME or has_grammar():
+            yield manual_for(name)
 
 
 def find_mnemonic(text: str, arch: str | None) -> tuple[Manual, str] | None:
     """The mnemonic that a text starts with, and a manual of its vendor."""
     word = match[1] if (match := _MNEMONIC.match(text[:_MOST_CHARACTERS])) else ""
-    arch = arch or ("gen12" if looks_intel(text, None) else None)
-    for manual in _vendors(
+    arch = arch or (spirv.NAME if _SPIRV.match(text) else "gen12" if looks_intel(text, None) else None)
+    for manual in manuals_for(
         arch or ("gfx1100" if re.match(r"(?i)[a-z]+_\w+", word) and word[:3].upper() != "UCG" else None)
     ):
-        for name in (word.upper(), _AMD_ENCODING.sub("", word.lower(), 1)):
+        names = [word.upper(), _AMD_ENCODING.sub("", word.lower(), 1)]
+        if hasattr(manual, "mnemonic_of"):  # unasked, ARB's capitals tell it from Intel's
+            names = [manual.mnemonic_of(text[:_MOST_CHARACTERS])] * bool(
+                arch or (manual.arch == arb.NAME and word.isupper())
+            )
+        for name in names:
             if name in manual.index():
                 return manual, name
     return None
@@ -74,7 +93,7 @@ def _instruction(manual: Manual, mnemonic: str, text: str) -> Instruction:
         return manual.target.decode(int(words[1] + words[0], 16).to_bytes(16, "little"))
     if re.fullmatch(r"[\w.]+", text) and (found := manual.typical(mnemonic, tuple(text.upper().split(".")[1:]))):
         return found
-    return manual.target.decode(manual.target.encode(text))
+    return manual.read(text) if hasattr(manual, "read") else manual.target.decode(manual.target.encode(text))
 
 
 def explain(
@@ -86,8 +105,8 @@ def explain(
     example: bool = False,
 ) -> Explanation:
     if not isinstance(text, str) or (found := find_mnemonic(text := text.strip("\ufeff \t\r\n"), arch)) is None:
-        word = match[1] if (match := _MNEMONIC.match(str(text)[:200])) else str(text)
-        near = nearest(word[:80], [name for manual in _vendors(arch) for name in manual.index()], 3)
+        word = match[1] if (match := _MNEMONIC.match(re.sub(r"^%\w+\s*=", "", str(text)[:200]))) else str(text)
+        near = nearest(word[:80], [name for manual in manuals_for(arch) for name in manual.index()], 3)
         raise ParseError(
             f"there is no instruction {quoted(word)}" + f"; did you mean {' or '.join(near)}?" * bool(near)
         )
@@ -112,7 +131,7 @@ def explain(
 def search(words: str, arch: str | None = None) -> list[tuple[str, Entry]]:
     """The best first: those that have the words together, and early."""
     wanted, rows = words.lower().split()[:20], []
-    for manual in _vendors(arch):
+    for manual in manuals_for(arch):
         for name in (name for name, archs in manual.index().items() if not arch or manual.arch in archs):
             entry = manual.entry(name)
             text = f"{name} {entry.prose} {entry.ptx}".lower()
@@ -131,7 +150,7 @@ def write_reference(folder: Path, arch: str | None, only: Sequence[str], progres
     """Returns the number of pages."""
     from lanestep.reference import pages, site
 
-    vendors = {it.vendor: manuals_of(it) for it in _vendors(arch)}
+    vendors = {it.vendor: manuals_of(it) for it in manuals_for(arch)}
     named = [find_mnemonic(it, arch) or explain(it, arch=arch) for it in only]
     wanted = [
         (vendor, name)

@@ -7,8 +7,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from types import ModuleType
 
-from lanestep.api import containers
-from lanestep.api.architectures import NATIVE, known_architecture, vendor_of
+from lanestep.api import containers, portable
+from lanestep.api.architectures import NATIVE, PORTABLE, known_architecture, vendor_of
 from lanestep.api.containers import Content, Selection
 from lanestep.compiling.languages import GLSL, OPENCL, PTX, Job, language_of
 from lanestep.core.errors import Error, Location, ParseError, UnsupportedError
@@ -17,6 +17,7 @@ from lanestep.core.module import FALLBACK, Module
 from lanestep.core.names import matching
 from lanestep.core.target import Target
 from lanestep.source.outline import read_source
+from lanestep.targets import arb, spirv
 from lanestep.targets.amd.code_object import BUNDLE_MAGIC, MACHINE_AMDGPU, VARIANT_SYMBOL, bundle_entries
 from lanestep.targets.amd.processors import PROCESSORS
 from lanestep.targets.intel.platforms import MACHINE_INTEL, PLATFORMS
@@ -72,6 +73,14 @@ def target(arch: str, *, wave_size: int | None = None) -> Target:
     name = known_architecture(arch)
     if name in GENERATIONS:
         return _sass_target(name, wave_size)
+    if name == spirv.NAME:
+        from lanestep.targets.spirv.target import SpirvTarget
+
+        return SpirvTarget(wave_size)
+    if name == arb.NAME:
+        from lanestep.targets.arb.target import ArbTarget
+
+        return ArbTarget(wave_size)
     if name in PLATFORMS:
         from lanestep.targets.intel.target import IntelTarget
 
@@ -112,14 +121,21 @@ def _pasted(text: str, arch: str | None, file: str) -> Module:
 def _assemble(text: str, request: Request, file: str) -> Module | Assembly:
     text = pastes.without_fences((re.sub(r"\r+\n?", "\n", text) if "\r" in text else text).replace("\ufeff", ""))
     asked = request.arch and known_architecture(request.arch)
+    if language := portable.language_of(text, file, asked):
+        module = portable.read_text(text, file, language, request.wave_size, request.options)
+        return portable.for_target(module, _lowering_target(request, language))
     named = _NAMED_TARGET.search(text, 0, 4096)
     is_other = vendor_of(asked or (named[1].lower() if named else "")) != "NVIDIA" or "amdgcn" in text[:4096]
     if not is_other and pastes.is_paste(text, asked is not None):
         return _pasted(text, asked, file)
     name = _chosen_architecture(text, request, file)
     if name in PROCESSORS:
-        module: Module = _amd().assemble(text, name, request.wave_size, file)
+        module = _amd().assemble(text, name, request.wave_size, file)
         return module
+    if name in PORTABLE:
+        raise ParseError(
+            f"{vendor_of(name)} has no .target line; see: lanestep example {name}/vector_add", Location(file)
+        )
     if name in PLATFORMS:
         from lanestep.targets.intel import building
 
@@ -179,6 +195,11 @@ def _with_target(request: Request) -> Request:
     return replace(request, arch=NATIVE) if request.is_for_gpu and not request.arch else request
 
 
+def _lowering_target(request: Request, language: str) -> str | None:
+    arch = _with_target(request).arch if language == spirv.NAME else request.arch
+    return arch and known_architecture(arch)
+
+
 def _from_bundle(data: bytes, request: Request) -> Module:
     entries = list(bundle_entries(data))
     request = _with_target(request) if entries[1:] else request
@@ -195,20 +216,27 @@ def _from_bundle(data: bytes, request: Request) -> Module:
 def _compile(job: Job, request: Request) -> Module:
     from lanestep.compiling import ptx, variants
 
-    if job.language == GLSL:
-        raise UnsupportedError("GLSL cannot be run yet; lanestep compile shows what it becomes")
+    if job.language == GLSL or (request.arch and known_architecture(request.arch) == spirv.NAME):
+        from lanestep.compiling.spirv import compile_source
+
+        return portable.for_target(
+            compile_source(job, request.wave_size), request.arch and known_architecture(request.arch)
+        )
     request = _with_target(request)
     if request.arch is None and job.language == OPENCL:
-        raise UnsupportedError("OpenCL C needs a target; name one, as in --arch gfx1100 or --arch sm_90")
+        raise UnsupportedError("OpenCL C needs a target; name one, as in --arch gfx1100, --arch sm_90 or --arch spirv")
     named = ptx.target_of(job.text) if job.language == PTX else None
     arch = known_architecture(request.arch or (named if named in GENERATIONS and named != "sm_70" else DEFAULT_TARGET))
+    if arch in PORTABLE:
+        raise UnsupportedError(f"nothing compiles {job.language} to {arch}")
     if arch in GENERATIONS:
         _sass_target(arch, request.wave_size)
     return variants.compile_for(job, arch, request.wave_size)
 
 
 def is_binary(data: Buffer) -> bool:
-    return containers.is_container(data) or data[:4] == _ELF or data[: len(BUNDLE_MAGIC)] == BUNDLE_MAGIC
+    is_code = data[:4] == _ELF or spirv.is_module(data[:4]) or data[: len(BUNDLE_MAGIC)] == BUNDLE_MAGIC
+    return is_code or containers.is_container(data)
 
 
 def source_job(data: Buffer, name: str, options: Sequence[str]) -> Job | None:
@@ -238,6 +266,9 @@ def _load(data: Buffer, request: Request, name: str) -> Module | Assembly:
     if data and data[:4] == _ELF[: len(data)]:
         readers = {MACHINE_AMDGPU: _read_code_object, MACHINE_INTEL: _read_zebin}
         return readers.get(int.from_bytes(data[18:20], "little"), _read_cubin)(data, request)
+    if spirv.is_module(data):
+        module = portable.read_binary(data, name, request.wave_size, request.options)
+        return portable.for_target(module, _lowering_target(request, spirv.NAME))
     if data.startswith(BUNDLE_MAGIC):
         return _from_bundle(data, request)
     if data.startswith(b"CCOB"):
@@ -330,7 +361,9 @@ def contents_of(data: Buffer, name: str, request: Request) -> tuple[list[Content
             modules(data[:], arch=request.arch) if is_bundle else [load_bytes(data, request, name)]
         ):
             names = list(module.kernels) if request.kernel is None else matching(module.kernels, request.kernel)
-            kind = {"NVIDIA": "cubin", "AMD": "hsaco", "Intel": "zebin"}[vendor_of(module.target.name)]
+            kind = {"NVIDIA": "cubin", "AMD": "hsaco", "Intel": "zebin"}.get(
+                vendor_of(module.target.name), module.target.name
+            )
             entries += [Content(index, kind, module.target.name, len(module.binary()), "", names)] * (
                 request.kernel is None or bool(names)
             )

@@ -14,6 +14,7 @@ from lanestep.core.errors import LaunchError, Location, ParseError, did_you_mean
 from lanestep.core.files import read_file, write_atomically
 from lanestep.core.launch import DefaultArgument, DefaultLaunch, Expectation, Formula
 from lanestep.core.module import Kernel, Module
+from lanestep.core.png import check_picture, png_of
 from lanestep.core.types import TYPES, Array, ScalarType, type_of
 from lanestep.source.arrays import evaluate_array, stored_as, widened
 from lanestep.source.declarations import checked_shape, scalar_type
@@ -100,7 +101,9 @@ class Run:
             [name for name in self.parameters if name not in given],
             [t for t in arguments if not _NAMED.fullmatch(t)],
         )
-        missing = [name for name in free[len(unnamed) :] if name not in self.defaults.arguments]
+        missing = [
+            name for name in free[len(unnamed) :] if name not in (*self.defaults.arguments, *self.defaults.derived)
+        ]
         if len(unnamed) > len(free) or missing:
             signature = f"{self.kernel.name}({', '.join(map(str, self.kernel.parameters))})"
             hint = (
@@ -185,6 +188,8 @@ class Run:
             parameter = self.parameters[name]
             if name in self.given:
                 self._values[name] = self._from_text(parameter, self.given[name])
+            elif name not in self.defaults.arguments and name in self.defaults.derived:
+                self._values[name] = self.defaults.derived[name](self._value)
             elif name not in self.defaults.arguments:
                 raise LaunchError(f"the value of {name} is not known")
             else:
@@ -200,6 +205,8 @@ class Run:
             formula = Formula(f"[{sizes}]" if "," in sizes else given, Location(f"--{name}"), {})
         elif name in self.defaults.options:
             formula = self.defaults.options[name]
+        elif name in self.defaults.derived:
+            return self.defaults.derived[name](self._value)
         elif name == "shared":
             return 0
         else:
@@ -244,10 +251,15 @@ class Run:
         """Which array a --save names, or None for all, and the path."""
         match = _NAMED.fullmatch(text)
         if match and match[1] in self.arrays:
+            if match[2].lower().endswith(".png"):
+                check_picture(match[1], self.arrays[match[1]])
             return match[1], match[2]
+        pictures = [name for name, it in self.arrays.items() if it.ndim == 3]
+        if not match and text.lower().endswith(".png") and pictures:
+            return self.saved_by(f"{pictures[-1]}={text}")
         if match or not text.lower().endswith(".npz"):
             raise LaunchError(
-                f"--save takes FILE.npz for all arrays, or NAME=FILE.npy for one of: {', '.join(self.arrays)}"
+                f"--save takes FILE.npz for all arrays, or NAME=FILE.npy or .png for one of: {', '.join(self.arrays)}"
             )
         return None, text
 
@@ -260,6 +272,8 @@ class Run:
                         np.save(member, self.arrays[key])
         elif path.lower().endswith(".npy"):
             np.save(stream, self.arrays[str(name)])
+        elif path.lower().endswith(".png"):
+            stream.write(png_of(self.arrays[str(name)][:: -1 if self.kernel._is_bottom_up else 1]))
         else:
             stream.write(self.arrays[str(name)].tobytes())
         write_atomically(path, stream.getvalue())

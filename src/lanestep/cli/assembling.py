@@ -21,7 +21,7 @@ def _count_errors(findings: list[Finding]) -> int:
 @options.output
 @options.check("Write nothing if the code has a hazard.")
 def asm(output: str, check: bool, **source: Unpack[Source]) -> None:
-    """Assemble source into a cubin or an AMD code object, or take one out of a library."""
+    """Assemble source into a cubin, an AMD code object, a zebin or SPIR-V, or take one out of a library."""
     module = open_module(source)
     (say_notes if check else say_remarks)(module)
     findings = module._check_written() if check else []

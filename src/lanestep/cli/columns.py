@@ -17,7 +17,7 @@ Group = tuple[list[str], ...]  # the lines of each column
 
 def _source(job: Job, lines: list[str], where: Location | None, calls: Sequence[Location] = ()) -> list[str]:
     if where is None or not where.line:
-        return ["(no line)"]
+        return ["(no line)"] * bool(job.text)
     is_own = where.file == job.file
     text = " ".join("".join(lines[where.line - 1 : where.line]).split()) if is_own else source_line(where)
     outer = [str(it.line) for it in calls[calls.index(where) + 1 :]] if where in calls else []

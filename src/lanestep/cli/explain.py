@@ -19,7 +19,7 @@ from lanestep.reference.explanation import as_json as json_of
 from lanestep.reference.explanation import comments
 from lanestep.reference.words import text_of
 
-_VALUE = re.compile(r"(\$?[A-Za-z][\w.\[\]<>;,:]*)=(.+)", re.DOTALL)
+_VALUE = re.compile(r"((?:\$?[A-Za-z]|%\w)[\w.\[\]<>;,:]*)=(.+)", re.DOTALL)
 _ALSO_PTX = (
     "mov",
     "ld",
@@ -135,11 +135,12 @@ def explain(
     values = {match[1]: match[2] for word in what[1:] if (match := _VALUE.fullmatch(word))}
     text, name = " ".join([what[0], *(word for word in what[1:] if not _VALUE.fullmatch(word))]), "<text>"
     data, is_file = text.encode(errors="replace"), text == "-" or text.startswith(PREFIX) or os.path.isfile(text)
-    if is_file or re.fullmatch(r"\S*/\S*|\S+\.(sass|cubin|s|asm|zebin|cl|cu|ptx|txt)", text):
-        from lanestep.cli.inputs import open_input  # slow to import, as is the next
+    if is_file or re.fullmatch(r"\S*/\S*|\S+\.(sass|cubin|s|asm|zebin|cl|cu|ptx|txt|spv|spvasm|comp|arb|nvcp)", text):
+        from lanestep.api.loading import is_binary  # slow to import, as are the next
+        from lanestep.cli.inputs import open_input
 
         content, name = open_input(text)
-        text = decode_text(bytes(content), name) if len(content) < 1000 and content[:4] != b"\x7fELF" else "\n\n"
+        text = decode_text(bytes(content), name) if len(content) < 1000 and not is_binary(content) else "\n\n"
         data = content  # type: ignore[assignment]
     if not is_file and not explaining.looks_intel(text, arch) and _is_ptx(text):
         if values or example:

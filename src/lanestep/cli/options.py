@@ -11,7 +11,7 @@ Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 
 file = click.argument("file")
 arch = click.option("--arch", help="The target, such as sm_90, gfx1100 or native, if the file names none.")
-wave_size = click.option("--wave-size", type=int, help="32 or 64, on RDNA.")
+wave_size = click.option("--wave-size", type=int, help="32 or 64 on RDNA; also 8 or 16 on Intel, spirv and arb.")
 compiler = click.option("--option", multiple=True, help="For the compiler, as in --option=-O0 or --option=-DN=4.")
 kernel = click.option("--kernel", help="A kernel's name, mangled or not, or a pattern with * and ?.")
 index = click.option("--index", type=int, help="Which entry of a fatbin or library, as list numbers them.")

@@ -81,7 +81,9 @@ def _write_trace(path: str, limit: int, file: str, plan: Run, grid: Any, block: 
 @click.command()
 @options.source
 @options.launch
-@click.option("--save", multiple=True, help="FILE.npz for all arrays, or NAME=FILE.npy for one.")
+@click.option(
+    "--save", multiple=True, help="FILE.npz for all arrays, NAME=FILE.npy for one, or FILE.png for a picture."
+)
 @click.option("--device", type=click.Choice(["cpu", "gpu"], False), default="cpu", help="The emulator, or a real GPU.")
 @options.check("Refuse hand-written code that has a hazard.")
 @options.step_limit

@@ -38,11 +38,13 @@ def _run(
     def compile() -> Sequence[bytes]:
         with tempfile.TemporaryDirectory() as folder:
             prelude = opencl.prelude(folder, flags, SOURCE, job.text, blame) if job.language == OPENCL else []
-            return make(folder, [*flags, *prelude], blame)
+            (linked := Path(folder, "linked.bc")).write_bytes(job.linked)
+            linking = ["-Xclang", "-mlink-bitcode-file", "-Xclang", str(linked)] * bool(job.linked)
+            return make(folder, [*flags, *prelude, *linking], blame)
 
     flags = _flags(job, target)
     ours = [stamp(str(it)) for it in (llvm.zig(), __file__, *_FOLDER.glob("*.h"), *sorted(opencl.FOLDER.glob("*.*")))]
-    return cached([kind, ours, job.text, flags, headers(job.text, include_folders(flags))], compile)
+    return cached([kind, ours, job.text, job.linked, flags, headers(job.text, include_folders(flags))], compile)
 
 
 def to_text(job: Job, target: Sequence[str]) -> str:

@@ -25,7 +25,7 @@ def compile_source(job: Job, arch: str, wave_size: int | None) -> IntelModule:
     emulates = not platform.has_64_bits and any(re.search(r"\bdouble\d*\b", it) for it in texts)
     compile = partial(intel.compile_opencl, job.text, job.file, platform.device, options, emulates)
     module = IntelModule(compile())
-    module._line_tables = cache(lambda: line_tables(compile(wants_lines=True)))
+    module._line_tables = cache(lambda: line_tables(compile(intel.LINES)))
     module._origin = Origin(job.language, job.file, job.text, intel.SOURCE)
     module._origin.warnings = f"{arch} has no doubles, so the compiler emulates them with integers" * emulates
     return module

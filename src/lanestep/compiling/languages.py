@@ -15,7 +15,8 @@ _SIGNS = {
 _PTX_HEAD = re.compile(r"^[ \t]*\.version\s+\d+\.\d", re.MULTILINE)
 # Assembly may quote its source in comments.
 _ASSEMBLY = re.compile(
-    r"^[ \t]*(\.(target|kernel|amdgcn_target|amdhsa_kernel|text)\b|/\*[0-9a-f]{4}\*/)", re.MULTILINE | re.IGNORECASE
+    r"^[ \t]*(\.(target|kernel|amdgcn_target|amdhsa_kernel|text)\b|/\*[0-9a-f]{4}\*/|OpMemoryModel\b|!!(ARB|NV))",
+    re.MULTILINE | re.IGNORECASE,
 )
 
 
@@ -24,6 +25,7 @@ class Job(NamedTuple):
     text: str
     file: str
     options: Sequence[str] = ()
+    linked: bytes = b""  # LLVM bitcode that goes with it
 
     @property
     def folder(self) -> str:

@@ -59,6 +59,7 @@ class Arguments:
 
     locals: list[tuple[int, int]] = field(default_factory=list)  # offset in `block`, bytes of local memory
     uses_gpu_arrays: bool = False
+    by_offset: dict[int, Array] = field(default_factory=dict)  # the arrays as the kernel sees them
 
     def with_addresses(self, addresses: Sequence[int]) -> bytes:
         block = bytearray(self.block)
@@ -194,6 +195,7 @@ def bind(kernel: str, parameters: Sequence[Parameter], values: Sequence[Any], on
                     raise LaunchError("overlaps another argument, and one of the two is not contiguous")
                 arguments.arrays.append((array, seen))
             pointing.append((parameter, seen))
+            arguments.by_offset[parameter.offset] = seen
         except LaunchError as error:
             raise LaunchError(f"argument {position} of {kernel}, {parameter}, {error.message}") from None
     _gather_buffers(arguments, pointing)

@@ -102,6 +102,8 @@ class DefaultLaunch:
     options: dict[str, Formula] = field(default_factory=dict)
     arguments: dict[str, DefaultArgument] = field(default_factory=dict)
     expectations: list[Expectation] = field(default_factory=list)
+    # Options and arguments that follow from other arguments. Each is given a function from a name to its value.
+    derived: Mapping[str, Callable[[Callable[[str], Any]], Any]] = field(default_factory=dict)
 
 
 def whole_number(value: Any, what: str, low: int, high: int) -> int:

@@ -68,6 +68,8 @@ class Kernel(ABC):
     _REGISTER: re.Pattern[str]  # in an instruction's text; its first group names the register file
     _CALLS: tuple[str, ...]  # mnemonics
     _TAKES_GPU_ARRAYS = False
+    _IS_MACHINE_CODE = True
+    _is_bottom_up = False  # the first row of its pictures is the lowest
     _module: "Module"
 
     def __init__(self, name: str, parameters: Sequence[Parameter], defaults: DefaultLaunch | None) -> None:

@@ -13,6 +13,12 @@ class NamedRegisters(NamedTuple):
     length: int | None = None  # of an array
     is_mask: bool = False  # a bit for each lane
     elements: tuple[int, int, str] | None = None  # in a file of bytes: the first byte, how many, and the region's type
+    type: ScalarType | None = None  # of an element, where the language declares one
+    is_vector: bool = False  # its elements are x, y, z and w
+
+
+def element_name(name: str, named: NamedRegisters, element: int) -> str:
+    return f"{name}.{'xyzw'[element]}" if named.is_vector else name + f"[{element}]" * bool(named.length)
 
 
 class SharedArray(NamedTuple):
@@ -27,3 +33,5 @@ class Symbols(NamedTuple):
     labels: Mapping[str, int] = {}  # addresses
     special: Mapping[str, NamedRegisters] = {}  # the machine's own names, in lower case
     views: Sequence[str] = ()  # what to show in place of single registers, where those mean little
+    private: Mapping[str, SharedArray] = {}  # in each thread's own memory
+    is_virtual: bool = False  # the registers are the emulator's own, so their numbers mean nothing to a user

@@ -49,7 +49,8 @@ def find_cause(timeline: Timeline, scope: Scope, code: Code, place: Place, lane:
         wave, constants = timeline.cursor.turn, runner.program.machine.always_true
         step, own = runner.program.steps[runner.index_of(runner.waves[wave].op)], None if triggers.watched else lane
         reads = [it for it in each_register(step.trace.reads) if it.file in scope.counts and it not in constants]
-        inputs = {scope.name_of(*it[:2]): RegisterPlace(runner, wave, it, None, own).read() for it in reads}
+        typed = (scope.typed(it) for it in reads if not (scope.symbols.is_virtual and it.file.uniform))
+        inputs = {name: RegisterPlace(runner, wave, span, type, own).read() for name, span, type in typed}
         text, where = code.describe(step.address) if step.address in code.indices else ("the launch", None)
         return Cause(timeline.time, runner.block, wave, own, step.address, text, where, inputs)
     finally:

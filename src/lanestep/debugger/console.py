@@ -106,18 +106,22 @@ class Console:
         return evaluate_integer(text, self.scope.lookup, "this", 0, 2**62)
 
     def value_lines(self, text: str, format: str) -> Iterator[str]:
+        if parts := self.scope.parts_of(text):
+            yield from (line for it in parts for line in self.value_lines(it, format))
+            return
         value, name, is_bits = self.scope.evaluate(text), text, False
         try:
             place = self.scope.place(text)
         except Error:
             place = None
         if isinstance(place, RegisterPlace):
-            registers = place.registers
+            registers, is_typed = place.registers, self.scope.symbols.is_virtual
             is_bits, value = place.type is None and registers.length == 1, place.read()
             names = [self.scope.name_of(*registers[:2]), self.scope.alias_of(*registers[:2])]
             other = next((it for it in names if it and it.lower() != text.lower().partition(".")[0] and it != text), "")
-            name += f" ({other})" * (bool(other) and place.lane is None and ":" not in text)
-            format = "hex" if format == "auto" and "." not in text and place.type and not place.offsets else format
+            name += f" ({other})" * (bool(other) and place.lane is None and ":" not in text and not is_typed)
+            is_mask = "." not in text and place.type and not place.offsets and not is_typed
+            format = "hex" if format == "auto" and is_mask else format
         yield from across_lanes(name, spelled(value, format, is_bits))
 
     def around(self, address: int, before: int, after: int) -> Lines:
@@ -334,13 +338,16 @@ class Console:
         who = f"block {cause.block}, {self.wave_name} {cause.wave}" + f", lane {cause.lane}" * (cause.lane is not None)
         yield f"{place} was written at time {cause.time} by {who}, in"
         yield (
-            f"    {place_of(cause.address, cause.location)}  {cause.text}   {display.source_line(cause.location)}"
+            f"    {place_of(cause.address, cause.location)}  {cause.text}   {display.remark(cause.text, cause.location)}"
         ).rstrip()
         for name, value in cause.inputs.items():
             alias = self.scope.alias_of(*found[0][:2]) if (found := self.scope.registers(name)) else ""
+            alias *= alias != name
             yield from (
                 "    " + line
-                for line in across_lanes(name + f" ({alias})" * bool(alias), spelled(value, self.format, True))
+                for line in across_lanes(
+                    name + f" ({alias})" * bool(alias), spelled(value, self.format, value.dtype == "i4")
+                )
             )
 
     def _wave_lines(self) -> Iterator[str]:

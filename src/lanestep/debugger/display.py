@@ -33,6 +33,16 @@ def source_line(where: Location | None) -> str:
     return " ".join(lines[where.line - 1].split())[:200] if where and where.line and where.line <= len(lines) else ""
 
 
+def remark(text: str, where: Location | None) -> str:
+    """The source line, without the instruction if it starts with just that."""
+    line = source_line(where)
+    return (
+        line.removeprefix(text).removeprefix(";").strip()
+        if line.startswith((f"{text} ;", f"{text};")) or line == text
+        else line
+    )
+
+
 def _guessed_format(words: Array) -> str:
     """Numbers that are far too large for counts, and have a modest exponent, are taken for floats."""
     large = words[(np.abs(words.view(np.int32).astype(np.int64)) >= 1 << 24) & (words != _UNWRITTEN)]
@@ -108,7 +118,7 @@ def code_lines(code: Code, addresses: Sequence[int], here: int, marked: set[int]
         if address in labels:
             yield f"{labels[address]}:"
         line = (
-            f"{where.line:>4}  {source_line(where)}"
+            f"{where.line:>4}  {remark(text, where)}"
             if where and where.line and (where != before or address == here)
             else ""
         )

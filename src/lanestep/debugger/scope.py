@@ -9,7 +9,7 @@ import numpy as np
 
 from lanestep.core.errors import ParseError, did_you_mean, quoted
 from lanestep.core.regions import REGION_TYPES, REGISTER_BYTES, read_region, region_items
-from lanestep.core.symbols import NamedRegisters, Symbols
+from lanestep.core.symbols import NamedRegisters, Symbols, element_name
 from lanestep.core.types import TYPES, Array, ScalarType
 from lanestep.debugger.places import MemoryPlace, Place, RegisterPlace
 from lanestep.engine.memory import CODE_WINDOW, LOCAL_WINDOW, SHARED_WINDOW
@@ -38,6 +38,8 @@ class Scope:
 
     def name_of(self, file: RegisterFile, number: int) -> str:
         """The machine's."""
+        if self.symbols.is_virtual and (alias := self.alias_of(file, number)):
+            return alias
         names = (name for name, it in self.symbols.special.items() if it[:3] == (file.name, number, 1))
         return next(names, f"{file.name}{number}")
 
@@ -47,16 +49,18 @@ class Scope:
             element, part = divmod(number - it.first, it.width)
             if it.file == file.name and 0 <= element < (it.length or 1) and not it.elements:
                 suffix = "" if it.width == 1 else "." + (("lo", "hi") if it.width == 2 else "xyzw")[part % 4]
-                return name + f"[{element}]" * bool(it.length) + suffix
+                return element_name(name, it, element) + suffix
         return ""
 
     @property
     def names(self) -> list[str]:
-        physical = (self.name_of(file, at) for file, count in self.counts.items() for at in range(count))
+        counts = {} if self.symbols.is_virtual else self.counts
+        physical = (self.name_of(file, at) for file, count in counts.items() for at in range(count))
         return [
             *self.symbols.registers,
             *self.arguments,
             *self.symbols.shared,
+            *self.symbols.private,
             *INDICES,
             *self.symbols.special,
             *physical,
@@ -65,12 +69,29 @@ class Scope:
     def _named(self, name: str) -> NamedRegisters | None:
         if name in self.symbols.registers or name in self.arguments or name in self.symbols.shared:
             return None if name in self.arguments else self.symbols.registers.get(name)
+        if self.symbols.is_virtual:
+            is_array = name in self.symbols.private
+            return None if is_array else self.symbols.special.get(name) or self.symbols.registers.get("%" + name)
         name = name.lower().removeprefix("$")
         match = _PHYSICAL.fullmatch(name)
         physical = (
             NamedRegisters(self.files[match[1]].name, int(match[2])) if match and match[1] in self.files else None
         )
         return self.symbols.special.get(name, physical)
+
+    def typed(self, registers: Registers) -> tuple[str, Registers, ScalarType | None]:
+        """With its name. Where values have types, it is the whole scalar that this register is a part of."""
+        for name, it in self.symbols.registers.items() if self.symbols.is_virtual else ():
+            element = (registers.first - it.first) // it.width
+            if it.file == registers.file.name and 0 <= element < (it.length or 1):
+                whole = Registers(registers.file, it.first + element * it.width, it.width)
+                return element_name(name, it, element), whole, it.type
+        return self.name_of(*registers[:2]), registers, None
+
+    def parts_of(self, name: str) -> list[str]:
+        """Of a vector or another composite value, in a language that has those."""
+        named = self._named(name) if self.symbols.is_virtual else None
+        return [element_name(name, named, at) for at in range(named.length or 0)] if named else []
 
     def registers(self, text: str, element: int | None = None) -> tuple[Registers, ScalarType | None] | None:
         """For a name with a part and a type, as in pointer.lo.u32."""
@@ -85,6 +106,7 @@ class Scope:
         if suffixes and _PARTS.get(suffixes[0], named.width) < named.width:
             first, length = first + _PARTS[suffixes.pop(0)], 1
         file, type = self.files.get(named.file.lower()), TYPES.get(suffixes[0]) if suffixes else None
+        own = named.type if length == named.width else None
         if suffixes[bool(type) :] or (
             type and file and (file.type == BOOL or (file.type.bits, type.size < 8) == (64, True))
         ):
@@ -95,7 +117,7 @@ class Scope:
         length = max(8 * type.size // file.type.bits, 1) if type and file and not file.width else length
         if file is None or first + length > self.counts[file]:
             raise ParseError(f"this kernel does not use {named.file}{first + length - 1}")
-        return Registers(file, first, length), TYPES[f"u{32 * length}"] if named.is_mask and not type else type
+        return Registers(file, first, length), TYPES[f"u{32 * length}"] if named.is_mask and not type else type or own
 
     def _region(self, file: str, number: int, type: ScalarType, offsets: list[int], lane: int | None) -> RegisterPlace:
         """Without the elements that lie past the registers that the kernel uses."""
@@ -145,9 +167,10 @@ class Scope:
 
     def _array(self, text: str) -> MemoryPlace | None:
         name, _, suffix = text.partition(".")
-        if name in self.symbols.shared:
-            offset, type, shape = self.symbols.shared[name]
-            address = SHARED_WINDOW + offset
+        bare = name.removeprefix("%")
+        if found := self.symbols.shared.get(bare) or self.symbols.private.get(bare):
+            offset, type, shape = found
+            address = (SHARED_WINDOW if bare in self.symbols.shared else LOCAL_WINDOW) + offset
         elif isinstance(self.arguments.get(name), tuple):
             address, type, shape = self.arguments[name]
         else:

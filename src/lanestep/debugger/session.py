@@ -238,7 +238,7 @@ class Session:
 
     def _next_once(self) -> Event:
         address = self._code.address_of(self._wave.op)
-        mnemonic = next(word for word in self._code.describe(address)[0].split() if word[0] not in "@(")
+        mnemonic = next(word for word in self._code.describe(address)[0].split() if word[0] not in "@(%=")
         if not mnemonic.startswith(self.kernel._CALLS):
             return self._step_once()
         self._trail.append((self._timeline.time, self._scope.wave, self._scope.lane))

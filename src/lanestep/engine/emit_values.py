@@ -208,6 +208,16 @@ class ValueEmitter:
     def _intrinsic(self, value: Value) -> Any:
         return self.build.intrinsic(value.detail, *self._arguments(value))
 
+    def _library(self, value: Value) -> Any:
+        build, args, item = self.build, self._arguments(value), scalar_type(value.type)
+        if value.uniform:
+            return build.external(value.detail, item, args)
+        build.store(self._type(value)(None), result := build.local(self._type(value)))
+        with build.count_to(I32(self.width)) as lane:
+            number = build.external(value.detail, item, [build.extract_element(it, lane) for it in args])
+            build.store(build.insert_element(build.load(result), number, lane), result)
+        return build.load(result)
+
     def _compare(self, value: Value) -> Any:
         method = {"f": "fcmp_ordered", "i": "icmp_signed"}.get(value.args[0].type.kind, "icmp_unsigned")
         return getattr(self.build, method)(value.detail, *self._arguments(value))

@@ -10,7 +10,8 @@ from lanestep.lanes.values import BOOL, FALSE, TRUE, Value, const, select
 
 _OPERATIONS: dict[str, Callable[[Any, Any], Any]] = {
     "add": operator.add, "sub": operator.sub, "mul": operator.mul, "and": operator.and_, "or": operator.or_,
-    "xor": operator.xor, "shl": operator.lshift, "shr": operator.rshift, "==": operator.eq, "!=": operator.ne,
+    "xor": operator.xor, "quotient": operator.floordiv,
+    "shl": operator.lshift, "shr": operator.rshift, "==": operator.eq, "!=": operator.ne,
     "<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge,
 }  # fmt: skip
 
@@ -54,7 +55,7 @@ class Folder:
         elif is_known and (op in _OPERATIONS or op == "compare"):
             a, b = map(number_of, args)
             return const(_OPERATIONS[detail or op](a, b if op[:2] != "sh" else min(args[1].detail, 64)), value.type)
-        elif op in _OPERATIONS and value.type.kind != "f":
+        elif op in _OPERATIONS and op != "quotient" and value.type.kind != "f":
             result: Value = _OPERATIONS[op](*args)
             return result
         elif op == "lanes_of" and is_known and args[0].detail & 0xFFFFFFFF in (0, 0xFFFFFFFF):

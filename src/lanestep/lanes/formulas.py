@@ -325,5 +325,5 @@ class Speller:
                 return (
                     "thread." + "xyz"[value.detail] if op == "thread" else value.detail.replace("block_", "block.")
                 ), ATOM
-        name = value.detail if op == "intrinsic" else op
+        name = value.detail if op in ("intrinsic", "library") else op
         return _LEAVES.get(op) or f"{_FUNCTIONS.get(name, name)}({', '.join(map(self.text, args))})", ATOM

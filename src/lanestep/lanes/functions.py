@@ -3,12 +3,17 @@
 from collections.abc import Callable, Sequence
 
 from lanestep.lanes.naming import named
-from lanestep.lanes.values import BOOL, U32, U64, Like, Type, Value, const, select
+from lanestep.lanes.values import BOOL, F64, U32, U64, Like, Type, Value, const, select
 
 
 def intrinsic(name: str, *args: Value) -> Value:
     """An operation that LLVM has under this name, on arguments of the result's type."""
     return Value("intrinsic", args[0].type, tuple(map(args[0].like, args)), name)
+
+
+def library(name: str, *args: Value) -> Value:
+    """The function of doubles that the host's C library has under this name."""
+    return Value("library", F64, tuple(it.to(F64) for it in args), name)
 
 
 @named("min({a}, {b})")

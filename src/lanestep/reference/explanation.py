@@ -72,7 +72,8 @@ def explanation(manual: Manual, instruction: Instruction, has_control: bool = Fa
         raise UnsupportedError(f"the reference has no entry for {mnemonic}")
     entry, evidence = manual.entry(mnemonic), {"encoding": Evidence.VENDOR, "generations": Evidence.VENDOR}
     try:
-        lines, notes = pseudocode(manual.described(instruction), manual.dialect())
+        traces = manual.described(instruction)
+        lines, notes = pseudocode(traces, manual.dialect()) if traces else ([], [])
         step = manual.steps(instruction)[0]
         evidence["meaning"] = step.evidence
         notes += ["the emulator's result may differ from the chip's"] * bool(step.inexact and step.inexact[:2] != "c[")

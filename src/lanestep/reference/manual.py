@@ -50,7 +50,7 @@ class Manual(Protocol):
     def timing(self, instruction: Any) -> Iterable[Fact]: ...
     def steps(self, instruction: Any) -> list[Step]: ...
     def described(self, instruction: Any) -> list[Trace]:
-        """For pseudocode. Raises UnsupportedError if it has no meaning."""
+        """For pseudocode. Raises UnsupportedError if it has no meaning; gives none if that needs a program."""
 
     def example_inputs(self, instruction: Any) -> Mapping[str, str]:
         """For registers where just any value would show nothing."""

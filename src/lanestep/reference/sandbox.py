@@ -264,6 +264,8 @@ class _Sandbox:
 
 def run_instruction(manual: Manual, instruction: Instruction, values: Mapping[str, Any] | None = None) -> Outcome:
     """Registers that `values` lacks are zero. Without `values`, there are some that show what it does."""
+    if hasattr(manual, "outcome"):  # its language has no registers
+        return Outcome(*manual.outcome(instruction, values))
     box = _Sandbox(manual, instruction)
     given = (
         box.usual_inputs() | dict(manual.example_inputs(instruction))

@@ -94,7 +94,9 @@ def page_html(page: Page, architectures: Sequence[str], known: Mapping[str, Any]
     )
     timing = ((", ".join(it["targets"]), *fact.values()) for it in page["timing_by_target"] for fact in it["facts"])
     body += _table("Timing", ["Targets", "What", "Figure", "Evidence"], timing)
-    body += _listing("Encoding (vendor)", diagram(bytes.fromhex(page["raw"]), [Bits(**it) for it in page["bits"]]))
+    body += _listing(
+        "Encoding (vendor)", diagram(bytes.fromhex(page["raw"]), [Bits(**it) for it in page["bits"]])
+    ) * bool(page["bits"])
     forms = ((it["operands"], fields(it), spans(it["targets"], architectures)) for it in page["forms"])
     body += _table("Forms", ["Operands", "Encoding", "Targets"], forms)
     others = [

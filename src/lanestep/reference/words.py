@@ -1,5 +1,6 @@
 """An explanation as text for a terminal."""
 
+import re
 import textwrap
 from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING
@@ -50,7 +51,9 @@ def diagram(raw: bytes, bits: Sequence[Bits]) -> Iterator[str]:
 def outcome_lines(outcome: "Outcome") -> Iterator[str]:
     for word, registers in (("in ", outcome.inputs), ("out", outcome.results)):
         for name, values in list(registers.items())[:_MOST_REGISTERS]:
-            yield f"{word}  {name} = {', '.join(values)}" + ", ... by lane" * (1 < len(values) <= 4 and name[0] != "r")
+            yield f"{word}  {name} = {', '.join(values)}" + ", ... by lane" * (
+                1 < len(values) <= 4 and not re.match(r"r\d", name)
+            )
         yield from [f"{word}  and {len(registers) - _MOST_REGISTERS} more"] * (len(registers) > _MOST_REGISTERS)
     yield from outcome.effects or ["nothing changes"] * (not outcome.results)
 
@@ -73,7 +76,7 @@ def text_of(found: Explanation, architectures: Sequence[str]) -> str:
     lines += _section("Regions", ([it] for it in found.regions))
     lines += _section("Control code", ([it] for it in found.control))
     lines += _section("Timing", ((name, f"{value} ({evidence})") for name, value, evidence in found.timing))
-    lines += [f"\nEncoding ({found.evidence['encoding']})", *diagram(found.raw, found.bits)]
+    lines += [f"\nEncoding ({found.evidence['encoding']})", *diagram(found.raw, found.bits)] * bool(found.bits)
     others = [("PTX", found.ptx), *found.counterparts.items()]
     generations = f"{spans(found.generations, architectures)} ({found.evidence['generations']})"
     lines += _section("Elsewhere", [("generations", generations), *(it for it in others if it[1])])

@@ -122,9 +122,12 @@ class _Parser:
             return node
         if self.take("["):
             return Node("list", None, self.items("]", depth))
+        is_id = self.take("%")  # of SPIR-V
         if not self.pending or self.pending[-1][0] == "symbol":
             raise self.fail("a number or a name")
         kind, text = self.pending.pop()
+        if is_id:
+            return Node("name", "%" + text)
         if kind == "number":
             return Node("number", parse_number(text))
         return Node("call", text, self.items(")", depth)) if self.take("(") else Node("name", text)

@@ -27,6 +27,7 @@ _ERROR = re.compile(r"^ERROR: (?:code\.comp:(\d+): )?(.*)", re.MULTILINE)
 _INSTRUCTION = re.compile(r"^\s+(\w.*?)\s*; ((?:[0-9a-f]{8} ?)+)$", re.MULTILINE)
 _STATISTICS = {"VGPRs": "registers", "SGPRs": "scalar registers", "Spilled VGPRs": "spills", "LDS size": "shared bytes"}
 _SECONDS = 60
+SOURCE = "code.comp"
 
 
 class Shader(NamedTuple):
@@ -49,8 +50,8 @@ def compile_shader(text: str, file: str, options: Sequence[str]) -> Shader:
 
     def make() -> list[bytes]:
         with tempfile.TemporaryDirectory() as folder:
-            Path(folder, "code.comp").write_text(text, encoding="utf-8", errors="replace")
-            result = run_program([compiler, *flags, "code.comp", "-o", "code.spv"], seconds=_SECONDS, folder=folder)
+            Path(folder, SOURCE).write_text(text, encoding="utf-8", errors="replace")
+            result = run_program([compiler, *flags, SOURCE, "-o", "code.spv"], seconds=_SECONDS, folder=folder)
             if match := _ERROR.search(result.stdout):
                 raise ParseError(" ".join(match[2].split()), Location(file, int(match[1]) if match[1] else None))
             if result.returncode:
@@ -77,21 +78,22 @@ def _bindings(listing: str) -> list[str]:
         storage = re.search(rf"{name} = OpVariable \S+ (\w+)", listing)
         if not storage or storage[1] not in ("Uniform", "StorageBuffer"):
             raise UnsupportedError(f"{name[1:]} is an image or a sampler; for AMD, a shader may have buffers alone")
-        found.append(f"{group[1] if group else 0},{binding},{6 if storage[1] == 'Uniform' else 7}")
+        is_uniform = storage[1] == "Uniform" and " BufferBlock" not in listing
+        found.append(f"{group[1] if group else 0},{binding},{6 if is_uniform else 7}")
     return found
 
 
-def amd_listing(shader: Shader, arch: str) -> tuple[dict[str, int], list[tuple[int, str]]]:
+def amd_listing(shader: Shader, arch: str, entry: str = "main") -> tuple[dict[str, int], list[tuple[int, str]]]:
     """What it needs, and each instruction's address and text. No GPU is used."""
     if arch not in _FAMILIES:
-        raise UnsupportedError(f"GLSL goes to spirv, and to {', '.join(_FAMILIES)}; not to {arch}")
+        raise UnsupportedError(f"a shader goes to spirv, and to {', '.join(_FAMILIES)}; not to {arch}")
     if not (drivers := sorted(glob.glob("/usr/share/vulkan/icd.d/radeon_icd*.json"))):
         raise ToolError(f"GLSL for AMD needs Mesa's RADV; install it with: {INSTALL_HINT}")
     settings = dict.fromkeys(("VK_ICD_FILENAMES", "VK_DRIVER_FILES"), ":".join(drivers))
     settings |= {"RADV_FORCE_FAMILY": _FAMILIES[arch], "RADV_DEBUG": "shaders,shaderstats,nocache"}
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "code.spv").write_bytes(shader.binary)
-        child = [sys.executable, "-P", str(Path(__file__).with_name("vulkan_process.py")), "code.spv"]
+        child = [sys.executable, "-P", str(Path(__file__).with_name("vulkan_process.py")), "code.spv", entry]
         result = run_program(
             [*child, *_bindings(shader.text)], seconds=_SECONDS, folder=folder, name="Mesa", environment=settings
         )

@@ -14,6 +14,8 @@ from lanestep.toolchains.programs import run_program
 
 INSTALL = "sudo apt-get install intel-opencl-icd libigc-tools"
 SOURCE = "lanestep-input.cl"
+ZEBIN, LINES, SPIRV = ".bin", ".dbg", ".spv"
+_FORMATS = {ZEBIN: ["--format", "zebin"], LINES: ["--format", "patchtokens"], SPIRV: ["-spv_only"]}
 _MESSAGE = re.compile(r"line (\d+)\.(\d+): (error|warning): (.*)")
 _COMPILER_ERROR = re.compile(r"^(.*?):(\d+):(\d+): (?:fatal )?error: (.*)", re.MULTILINE)
 
@@ -61,30 +63,22 @@ def disassemble(platform: str, code: bytes) -> dict[int, str]:
 
 
 def compile_opencl(
-    text: str, file: str, device: str, options: Sequence[str], emulates_doubles: bool, wants_lines: bool = False
+    text: str, file: str, device: str, options: Sequence[str], emulates_doubles: bool, wanted: str = ZEBIN
 ) -> bytes:
-    """A zebin; or the debug file, which takes a run of its own."""
+    """`wanted` is the suffix of an output; each takes a run of its own."""
     given = checked(options, r"-cl-[\w=.-]+|-Werror", "-Werror, -cl-...")
     words = ["-cl-opt-disable" if it == "-O0" else it for it in given if not re.match("-O[1-3]|-D", it)]
     # ocloc splits its options at spaces, so macros go into the text, and folders get other names.
     macros = (it[2:].replace("\n", " ").partition("=") for it in given if it.startswith("-D"))
     head = "".join(f"#define {name} {value if has_value else 1}\n" for name, has_value, value in macros)
     words.append(f"-I{Path(file).absolute().parent}")
-    flags = [
-        "-device",
-        device,
-        "--format",
-        "patchtokens" if wants_lines else "zebin",
-        "-output",
-        "out",
-        "-output_no_suffix",
-    ]
+    flags = ["-device", device, *_FORMATS[wanted], "-output", "out", "-output_no_suffix"]
     flags += ["-internal_options", "-cl-ext=+cl_khr_fp64"] * emulates_doubles
 
     def compile() -> list[bytes]:
         with tempfile.TemporaryDirectory() as folder:
             Path(folder, SOURCE).write_text(f'{head}#line 1 "{SOURCE}"\n{text}\n', errors="replace")
-            spelled = ["-cl-kernel-arg-info", *["-g"] * wants_lines]
+            spelled = ["-cl-kernel-arg-info", *["-g"] * (wanted != ZEBIN)]
             for number, word in enumerate(words):
                 if word.startswith("-I"):
                     Path(folder, f"include{number}").symlink_to(word[2:])
@@ -94,12 +88,9 @@ def compile_opencl(
                 folder=folder,
                 environment={"IGC_EnableDPEmulation": "1"} if emulates_doubles else None,
             )
-            made = [
-                it
-                for it in map(Path(folder).joinpath, ["out.dbg"] if wants_lines else ["out", "out.bin"])
-                if it.exists()
-            ]
-            if (made and not done.returncode) or wants_lines:
+            made = [it for it in map(Path(folder).joinpath, ["out" + wanted, "out"]) if it.exists()]
+            made = [it for it in made if it.suffix or wanted == ZEBIN]
+            if (made and not done.returncode) or wanted == LINES:
                 return [made[0].read_bytes() if made else b""]
         printed = done.stdout + done.stderr
         if match := _COMPILER_ERROR.search(printed):
@@ -117,3 +108,17 @@ def compile_opencl(
         headers(head + text, include_folders(words)),
     ]
     return cached(key, compile)[0]
+
+
+def compile_spirv(module: bytes, device: str) -> bytes:
+    def compile() -> list[bytes]:
+        with tempfile.TemporaryDirectory() as folder:
+            Path(folder, "in.spv").write_bytes(module)
+            flags = ["-file", "in.spv", "-spirv_input", "-device", device, *_FORMATS[ZEBIN], "-output", "out"]
+            done = run_program([program("ocloc"), "compile", *flags, "-output_no_suffix"], folder=folder, seconds=120)
+            if not done.returncode and (made := sorted(Path(folder).glob("out*"))):
+                return [made[0].read_bytes()]
+        cause = " ".join((done.stdout + done.stderr).partition("Command was")[0].split())[:300]
+        raise ParseError(f"ocloc failed: {cause or f'status {done.returncode}'}")
+
+    return cached(["from spirv", stamp(program("ocloc")), module, device], compile)[0]

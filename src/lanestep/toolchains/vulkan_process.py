@@ -1,6 +1,6 @@
 """A child process that makes a compute pipeline, so that the driver prints its code.
 
-vulkan_process.py FILE.spv SET,BINDING,TYPE...
+vulkan_process.py FILE.spv ENTRY SET,BINDING,TYPE...
 """
 
 import ctypes
@@ -22,7 +22,7 @@ def record(type: int, layout: str, *fields: int) -> int:
     return address(struct.pack(f"@IP{layout}", type, 0, *fields))
 
 
-def main(path: str, *bindings: str) -> None:
+def main(path: str, entry: str, *bindings: str) -> None:
     vulkan = ctypes.CDLL("libvulkan.so.1")
 
     def create(name: str, *arguments: int) -> int:
@@ -49,7 +49,7 @@ def main(path: str, *bindings: str) -> None:
     with open(path, "rb") as stream:
         code = stream.read()
     shader = create("vkCreateShaderModule", device, record(16, "INP", 0, len(code), address(code)), 0)
-    stage = (18, 0, 0, _COMPUTE_STAGE, shader, address(b"main"), 0)
+    stage = (18, 0, 0, _COMPUTE_STAGE, shader, address(entry.encode()), 0)
     create("vkCreateComputePipelines", device, 0, 1, record(29, "I4xIPIIPPPPPi", 0, *stage, layout, 0, 0), 0)
 
 

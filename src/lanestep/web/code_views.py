@@ -5,6 +5,7 @@ from typing import Any
 
 from lanestep.analysis.performance import Estimate, analyze
 from lanestep.api import loading
+from lanestep.api.architectures import vendor_of
 from lanestep.api.compilation import compiled
 from lanestep.api.examples import example_path
 from lanestep.core.errors import UnsupportedError
@@ -13,6 +14,7 @@ from lanestep.core.names import demangled
 from lanestep.web.documents import kernel_of, line_of, module_of, problem
 
 _MOST_PROBLEMS, _MOST_TIMED = 200, 400
+_SUFFIXES = {"NVIDIA": ".sass", "AMD": ".s", "Intel": ".asm", "SPIR-V": ".spvasm"}
 
 
 def check(text: str, arch: str) -> dict[str, Any]:
@@ -49,8 +51,9 @@ def _timeline(title: str, estimate: Estimate, entry: int) -> dict[str, Any]:
 
 def listing(text: str, arch: str, kernel: str) -> dict[str, Any]:
     chosen = kernel_of(module_of(text, arch), kernel)
-    found, analysis, code = compiled(chosen, None), analyze(chosen), chosen._explained()
-    entry, estimates = code[0].address, (analysis.whole, *analysis.loops)
+    found, code = compiled(chosen, None), chosen._explained()
+    analysis = analyze(chosen) if chosen._IS_MACHINE_CODE else None
+    entry, estimates = code[0].address, (analysis.whole, *analysis.loops) if analysis else ()
     waits = {
         entry + row.address: [entry + row.waits_for, row.reason]
         for estimate in estimates
@@ -62,11 +65,12 @@ def listing(text: str, arch: str, kernel: str) -> dict[str, Any]:
         control = getattr(instruction, "control", "")
         line = line_of(chosen._describe(row.number)[1])
         rows.append([row.number, row.text, line, str(control), row.intermediate, waits.get(row.number)])
-    origin, occupancy = chosen._module._origin, analysis.occupancy
+    origin = chosen._module._origin
     facts = [f"{len(rows):,} instructions", *(f"{it:,} {name}" for name, it in found.resources.items() if it)]
+    facts += [f"occupancy {analysis.occupancy.waves} of {analysis.occupancy.most_waves}"] if analysis else []
     return {
         "rows": rows,
-        "summary": ", ".join([*facts, f"occupancy {occupancy.waves} of {occupancy.most_waves}"]),
+        "summary": ", ".join(facts),
         "intermediateName": origin.intermediate.name if origin and origin.intermediate else "",
         "intermediate": [[it.number, it.text, line_of(it.location)] for it in found.intermediate],
         "timelines": [_timeline(f"Loop {at}" if at else "One pass", it, entry) for at, it in enumerate(estimates[:20])],
@@ -83,7 +87,7 @@ def opened(data: str, name: str, arch: str) -> dict[str, Any]:
         raise UnsupportedError(f"{name} has no code for {arch or 'a known target'}")
     if next(modules, None):
         note = f"{name} holds more than this one; pick a target, or take one out with lanestep dis."
-    return {"text": module.text(), "note": note, "suffix": ".sass" if module.target.name.startswith("sm_") else ".s"}
+    return {"text": module.text(), "note": note, "suffix": _SUFFIXES[vendor_of(module.target.name)]}
 
 
 def example(name: str) -> dict[str, Any]:

@@ -13,12 +13,14 @@ _MOST_FOUND = 200
 
 @cache
 def _paths() -> dict[str, tuple[Manual, str]]:
-    manuals = map(explaining.manual_for, explaining.USUAL)
+    manuals = explaining.manuals_for(None)
     return {site.path_of(it.vendor, name): (it, name) for it in manuals for name in it.index()}
 
 
-def _path(mnemonic: str) -> str:
-    return next(path for path, (_, name) in _paths().items() if name == mnemonic)
+def _path(mnemonic: str, summary: str) -> str:
+    """Two vendors may have one mnemonic."""
+    fitting = ((path, manual) for path, (manual, name) in _paths().items() if name == mnemonic)
+    return min(fitting, key=lambda it: it[1].entry(mnemonic).summary != summary)[0]
 
 
 def mnemonics(arch: str) -> dict[str, Any]:
@@ -30,7 +32,13 @@ def explain(text: str, arch: str) -> dict[str, Any]:
     found = explaining.explain(text, arch=arch or None)
     lines = [*found.pseudocode[:12], *["..."] * (len(found.pseudocode) > 12)]
     facts = [*(f"{it.name}: {it.value}" for it in found.timing), *found.control]
-    return {"text": found.text, "summary": found.summary, "lines": lines, "facts": facts, "path": _path(found.mnemonic)}
+    return {
+        "text": found.text,
+        "summary": found.summary,
+        "lines": lines,
+        "facts": facts,
+        "path": _path(found.mnemonic, found.summary),
+    }
 
 
 def search(words: str, arch: str) -> dict[str, Any]:
@@ -39,7 +47,10 @@ def search(words: str, arch: str) -> dict[str, Any]:
         found.sort(key=lambda it: it[0].lower() != words.strip().lower())
     else:
         found = mnemonics(arch or "sm_90")["words"]
-    return {"found": [[name, summary, _path(name)] for name, summary in found[:_MOST_FOUND]], "count": len(found)}
+    return {
+        "found": [[name, summary, _path(name, summary)] for name, summary in found[:_MOST_FOUND]],
+        "count": len(found),
+    }
 
 
 def page(path: str) -> dict[str, Any]:

@@ -57,8 +57,12 @@ class Current:
             with contextlib.suppress(ParseError):  # this kernel does not use it
                 yield [name, "", [str(int(scope.lookup(name)) >> lane & 1) for lane in lanes]]
         for name in views:
-            values = scope.place(name).read()
-            texts = spelled(values, "hex" if name in scope.symbols.special else format)
+            values = (place := scope.place(name)).read()
+            texts = spelled(
+                values,
+                "hex" if name in scope.symbols.special else format,
+                place.type is None and scope.symbols.is_virtual,
+            )
             is_blank = (np.atleast_1d(values) == np.frombuffer(bytes([POISON] * 8), values.dtype)[0]) | (
                 values == _BLANK_FLOAT
             )

@@ -19,6 +19,7 @@ from starlette.responses import FileResponse, HTMLResponse, JSONResponse, PlainT
 from starlette.routing import Mount, Route
 from starlette.staticfiles import StaticFiles
 
+from lanestep.api.architectures import PORTABLE
 from lanestep.api.examples import examples
 from lanestep.core.errors import ToolError
 from lanestep.reference.site import STYLE
@@ -89,7 +90,7 @@ def make_app(token: str, port: int, file: dict[str, str] | None, settings: dict[
 
     setup = {
         "examples": [*examples()],
-        "targets": [*GENERATIONS, *PROCESSORS, *PLATFORMS],
+        "targets": [*GENERATIONS, *PROCESSORS, *PLATFORMS, *PORTABLE],
         "file": file,
         "mostBytes": MOST_BYTES,
     }

@@ -120,6 +120,7 @@ export async function divergence({ state }) {
 
 export function pipeline({ listing, state, redraw }) {
   if (!listing) return note("There is no code yet.");
+  if (!listing.timelines.length) return note("This is no machine code, so it has no timing.");
   const { cycles, limit, rows, count, title } = listing.timelines[chosen.timeline] ?? listing.timelines[0];
   const onchange = event => ((chosen.timeline = event.target.selectedIndex), redraw());
   const percent = it => `${(100 * it) / (rows.at(-1)[2] + 1)}%`;

@@ -2,10 +2,10 @@
 import { el } from "./tools.js";
 
 const KINDS = {
-  comment: /\/\/.*|\/\*.*?\*\/|(?<=^|\s); .*|\[B[-\d]{6}:[^\]]*\]/,
-  directive: /(?<=^\s*)[.#][a-z]\w*\b(?!:)/,
+  comment: /\/\/.*|\/\*.*?\*\/|(?<=^|\s); .*|(?<=^|\s)# .*|\[B[-\d]{6}:[^\]]*\]/,
+  directive: /^!!\S+|(?<=^\s*)[.#][a-z]\w*\b(?!:)/,
   label: /^\s*[\w.$]+:(?!:)|@!?%?\w+/,
-  word: /\b(?:[vs]|ds|global|buffer|flat|scratch)_\w+|(?<=^\s*(?:\[B[^\]]*\]\s*)?(?:\/\*\w+\*\/\s*)?(?:@\S+\s+)?)(?:[A-Z][A-Z\d_]+|[a-z]+(?=\.[a-z]\w*[.\s]))[\w.]*|(?<=^\s*(?:\/\*\w+\*\/\s*)?(?:\([W~f][^)]*\)\s*)?)[a-z][a-z\d.]*(?= +(?:\(\d|\(sat|[a-z_]\w*(?:\[[^\]]*\])?(?:[.:<][^\s,]*)?,))|\b(?:if|else|for|while|do|return|const|void|int|unsigned|float|double|long|bool|extern|asm\w*|__\w+__|kernel|global|local)\b/,
+  word: /\bOp[A-Z]\w*|\b(?:[vs]|ds|global|buffer|flat|scratch)_\w+|(?<=^\s*(?:\[B[^\]]*\]\s*)?(?:\/\*\w+\*\/\s*)?(?:@\S+\s+)?)(?:[A-Z][A-Z\d_]+|[a-z]+(?=\.[a-z]\w*[.\s]))[\w.]*|(?<=^\s*(?:\/\*\w+\*\/\s*)?(?:\([W~f][^)]*\)\s*)?)[a-z][a-z\d.]*(?= +(?:\(\d|\(sat|[a-z_]\w*(?:\[[^\]]*\])?(?:[.:<][^\s,]*)?,))|\b(?:if|else|for|while|do|return|const|void|int|unsigned|float|double|long|bool|extern|asm\w*|__\w+__|kernel|global|local)\b/,
   register: /\b(?:U?R(?:\d+|Z)|U?P[\dT]|B\d+|SR_[\w.]+|[vsr]\d+|acc\d|f[01]\.[01]|(?:vcc|exec)(?:_lo|_hi)?)\b|\b[vs]\[\d+:\d+\]|%\w+/,
   number: /\b(?:0x[\da-f]+|\d+(?:\.\d+)?)\b/,
 };

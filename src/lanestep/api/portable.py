@@ -1,0 +1,54 @@
+"""Open SPIR-V, and ARB and NV programs."""
+
+import os
+import re
+from collections.abc import Sequence
+
+from lanestep.core.errors import ParseError, UnsupportedError
+from lanestep.core.module import Module
+from lanestep.targets import arb, spirv
+
+_SUFFIXES = {".spvasm": spirv.NAME, ".arb": arb.NAME, ".vp": arb.NAME, ".fp": arb.NAME, ".nvcp": arb.NAME}
+
+
+def language_of(text: str, file: str, asked: str | None) -> str | None:
+    """By the text, and where that is too far gone, by the suffix or by what was asked for."""
+    if arb.is_text(text) or spirv.is_text(text):
+        return arb.NAME if arb.is_text(text) else spirv.NAME
+    is_native = re.search(r"^[ \t]*\.target\b", text, re.MULTILINE | re.IGNORECASE)
+    named = asked if asked in (spirv.NAME, arb.NAME) else _SUFFIXES.get(os.path.splitext(file)[1].lower())
+    return None if is_native else named
+
+
+def read_text(text: str, file: str, language: str, wave_size: int | None, options: Sequence[str]) -> Module:
+    if language == arb.NAME:
+        from lanestep.targets.arb.module import ArbModule  # each is slow to import
+
+        if options:
+            raise ParseError("ARB and NV programs take no options")
+        return ArbModule(text, file, wave_size)
+    from lanestep.source.defaults import DIRECTIVES
+    from lanestep.targets.portable.kernel import commented_directives
+    from lanestep.targets.spirv.module import SpirvModule
+    from lanestep.targets.spirv.text import assemble
+
+    data, statements = assemble(text, file)
+    directives = [*commented_directives(text, file, ";", [*DIRECTIVES, ".kernel"])]
+    return SpirvModule(data, file, wave_size, options, statements, directives)
+
+
+def read_binary(data: bytes, file: str, wave_size: int | None, options: Sequence[str]) -> Module:
+    from lanestep.targets.spirv.module import SpirvModule
+
+    return SpirvModule(data, file, wave_size, options)
+
+
+def for_target(module: Module, arch: str | None) -> Module:
+    """SPIR-V goes on to machine code if that is asked for."""
+    if arch in (None, module.target.name):
+        return module
+    if module.target.name != spirv.NAME or arch == arb.NAME:
+        raise UnsupportedError(f"this file is for {module.target.name}, and {arch} was asked for")
+    from lanestep.compiling.lowering import lowered
+
+    return lowered(module, str(arch))

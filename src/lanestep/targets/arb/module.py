@@ -1,0 +1,128 @@
+"""A program as a Module."""
+
+import math
+import re
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+
+from lanestep.core.arguments import Arguments
+from lanestep.core.launch import Launch
+from lanestep.core.module import Finding, Module
+from lanestep.core.symbols import NamedRegisters, SharedArray, Symbols
+from lanestep.core.types import TYPES
+from lanestep.engine.run import Stage
+from lanestep.source.defaults import DIRECTIVES
+from lanestep.source.lines import Line
+from lanestep.targets.arb import COMPUTE, FRAGMENT
+from lanestep.targets.arb.bindings import Binding
+from lanestep.targets.arb.interface import Interface
+from lanestep.targets.arb.parser import parse
+from lanestep.targets.arb.target import ArbTarget
+from lanestep.targets.arb.textures import Sampler
+from lanestep.targets.arb.translation import Translation
+from lanestep.targets.portable import launching
+from lanestep.targets.portable.cells import Cell
+from lanestep.targets.portable.flow import ALIGNMENT, Flow
+from lanestep.targets.portable.kernel import (
+    PortableInstruction,
+    PortableKernel,
+    commented_directives,
+    defaults_from,
+    symbols_for,
+)
+
+_SAMPLER = ".sampler"
+
+
+def _samplers(lines: Sequence[Line]) -> Iterator[tuple[int, Sampler]]:
+    for line in lines:
+        words = line.directive[1].lower().replace(",", " ").split()
+        unit = re.fullmatch(r"texture(\d\d?)", words[0]) if words else None
+        if not unit or not {*words[1:]} <= {"nearest", "linear", "repeat", "clamp"}:
+            raise line.error("expected .sampler texture0, then nearest or linear, and repeat or clamp")
+        yield int(unit[1]), Sampler("linear" in words, "clamp" in words)
+
+
+class ArbKernel(PortableKernel):
+    _module: "ArbModule"
+    _REGISTER = re.compile(r"\b(R)\d+")
+    _CALLS = ("CAL",)
+
+    def __init__(self, module: "ArbModule", text: str, file: str) -> None:
+        self._module, self._program = module, parse(text, file)
+        self._interface, self._required_block = Interface(self._program), self._program.block
+        self._is_bottom_up = self._program.language == FRAGMENT
+        self._samplers = dict(_samplers([*commented_directives(text, file, "#", [_SAMPLER])]))
+        parameters = [*self._interface.parameters.values()]
+        defaults = defaults_from(commented_directives(text, file, "#", DIRECTIVES), parameters)
+        defaults.derived = self._interface.derived()
+        super().__init__("main", parameters, defaults)
+        self._plain = Translation(self._interface, self._samplers, module.target.wave_size, checks_barriers=False)
+
+    def _translate(self, checks_barriers: bool) -> Flow:
+        if checks_barriers:
+            return Translation(self._interface, self._samplers, self._module.target.wave_size, True).flow
+        return self._plain.flow
+
+    @cached_property
+    def instructions(self) -> list[PortableInstruction]:
+        return [
+            PortableInstruction(f"{it.text};".encode(), ALIGNMENT * at, it.mnemonic, it.text, it.location)
+            for at, it in enumerate(self._program.statements)
+        ]
+
+    def _resources(self) -> dict[str, int]:
+        temporaries = {it for it in self._program.variables.values() if it.kind == "TEMP"}
+        return {"temporaries": len(temporaries), "shared bytes": self._program.shared_bytes}
+
+    def _find_hazards(self) -> list[Finding]:
+        return self._unsupported()
+
+    def _stage(self, launch: Launch, arguments: Arguments) -> Stage:
+        tables = self._interface.tables(arguments.by_offset, math.prod(launch.threads_by_axis))
+        return launching.stage(self._program_for(launch), launch, arguments, tables, self._program.shared_bytes, 0)
+
+    @cached_property
+    def _symbols(self) -> Symbols:
+        """What has no name of its own is in_NAME or out_NAME."""
+        program, registers = self._program, dict[str, NamedRegisters]()
+        names = {
+            it.items[0] if it.items else it: name for name, it in reversed(program.variables.items()) if not it.is_array
+        }
+
+        def add(name: str, cells: Sequence[Cell], type: str) -> None:
+            if first := cells[0].registers:
+                own = TYPES.get(type)
+                registers[name] = NamedRegisters(
+                    first.file.name, first.first, first.length, 4, type=own, is_vector=True
+                )
+
+        for key, cells in self._plain.cells.items():
+            if not isinstance(key, Binding):
+                add(key.name, cells, "" if program.language == COMPUTE else "i32" if key.kind == "ADDRESS" else "f32")
+            elif key in names or key.root not in ("program", "state"):
+                usual = key.name.replace("result_", "out_") if key.root == "result" else f"in_{key.name}"
+                add(names.get(key, usual), cells, "u32" if key.root == "invocation" else "f32")
+        for at in {int(word[2:] or 0) for it in program.statements for word in it.modifiers if word.startswith("CC")}:
+            add(f"CC{at}", self._plain.codes[at], "")
+        words = SharedArray(0, TYPES["u32"], (program.shared_bytes // 4,))
+        shared = {name: words for name, it in program.variables.items() if it.kind == "SHARED"}
+        return symbols_for(registers, {name: ALIGNMENT * at for name, at in program.labels.items()}, shared, {})
+
+
+class ArbModule(Module):
+    target: ArbTarget
+
+    def __init__(self, text: str, file: str, wave_size: int | None = None) -> None:
+        self._text, self.target = text, ArbTarget(wave_size)
+        self.kernels = {"main": ArbKernel(self, text, file)}
+
+    def binary(self) -> bytes:
+        """A driver takes the text itself, from its header on, in ASCII."""
+        start = re.search(r"^\s*(!!)", self._text, re.MULTILINE)
+        return self._text[start.start(1) if start else 0 :].encode("ascii", errors="replace")
+
+    def text(self, *, control: bool = True, kernel: str | None = None, brief: bool = False) -> str:
+        if kernel is not None:
+            self._matching(kernel)
+        return self._text

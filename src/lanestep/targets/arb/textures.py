@@ -1,0 +1,47 @@
+"""Sampling an array of four floats for each texel. There is one level, so a bias changes nothing."""
+
+from typing import NamedTuple
+
+from lanestep.lanes.floats import Rounding, to_integer
+from lanestep.lanes.functions import clamp
+from lanestep.lanes.trace import Space
+from lanestep.lanes.values import F32, I32, U32, U64, Value, select
+from lanestep.targets.portable.cells import Work, constant
+from lanestep.targets.portable.emitter import address_at
+from lanestep.targets.portable.launching import fixed_number
+from lanestep.targets.portable.maths import Vector, floor, remainder
+
+TARGETS = ("1D", "2D", "RECT")
+HEADER_BYTES = 16  # the width and the height come first
+
+
+class Sampler(NamedTuple):
+    is_linear: bool = False
+    clamps: bool = False
+
+
+def sample(work: Work, table: int, target: str, sampler: Sampler, place: Vector) -> list[Value]:
+    sizes = fixed_number(work, table)
+    start, (width, height) = work.get(constant(table + HEADER_BYTES, 64)), (sizes.to(I32), (sizes >> 32).to(I32))
+
+    def wrapped(index: Value, size: Value) -> Value:
+        if sampler.clamps or target == "RECT":
+            return clamp(index, 0, size - 1)
+        rest = remainder(index, size)
+        return select(rest < 0, rest + size, rest)
+
+    def texel(x: Value, y: Value) -> list[Value]:
+        index = wrapped(y, height) * width + wrapped(x, width)
+        return [it.view(F32) for it in work.load(address_at(Space.GLOBAL, start + index.to(U64) * 16), U32, 4)]
+
+    u, v = (it if target == "RECT" else it * size.to(F32) for it, size in zip(place, (width, height), strict=True))
+    u, v = (it - 0.5 * sampler.is_linear for it in (u, v.like(0.5) if target == "1D" else v))
+    x, y = (to_integer(it, I32, Rounding.DOWN) for it in (u, v))
+    if not sampler.is_linear:
+        return texel(x, y)
+    lower, upper = (_mixed(texel(x, row), texel(x + 1, row), u - floor(u)) for row in (y, y + 1))
+    return _mixed(lower, upper, v - floor(v))
+
+
+def _mixed(a: Vector, b: Vector, share: Value) -> list[Value]:
+    return [x + (y - x) * share for x, y in zip(a, b, strict=True)]

@@ -1,0 +1,76 @@
+"""What the reference says about a language that is no machine code: it has no timing and no control codes."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from lanestep.core.manual import BitField, Entry, Fact, Form, Term
+from lanestep.core.module import Kernel
+from lanestep.core.symbols import Symbols
+from lanestep.engine.program import Step
+from lanestep.lanes.naming import describing
+from lanestep.lanes.pseudocode import Dialect
+from lanestep.lanes.trace import Trace
+from lanestep.targets.portable.alone import PortableTarget, name_of
+from lanestep.targets.portable.kernel import PortableInstruction
+
+
+def read_entries(path: Path) -> Iterable[tuple[str, Entry]]:
+    """Each line has names, the nearest SASS, and prose."""
+    for line in path.read_text(encoding="utf-8").splitlines()[1:]:
+        names, sass, prose = (it.strip() for it in line.split("|", 2))
+        yield names, Entry(prose, "", sass)
+
+
+class PortableManual:
+    other_vendor, symbols = "NVIDIA", Symbols()
+
+    def __init__(self, target: PortableTarget) -> None:
+        self.target, self.machine, self.arch = target, target._machine, target.name
+        self.architectures = self.favourites = (target.name,)
+
+    def generation(self) -> str:
+        return self.arch
+
+    def read(self, text: str) -> PortableInstruction:
+        return self.target._read(text)
+
+    def steps(self, instruction: PortableInstruction) -> list[Step]:
+        found = None if instruction.location else self.target._step_of(str(instruction))
+        return [found.step if found else Step(0, Trace())]
+
+    def described(self, instruction: PortableInstruction) -> list[Trace]:
+        """None where the meaning depends on the program around it."""
+        with describing():
+            found = None if instruction.location else self.target._step_of(str(instruction))
+        return [found.step.trace] if found else []
+
+    def outcome(self, instruction: PortableInstruction, values: Mapping[str, Any] | None) -> tuple[Any, ...]:
+        return self.target._outcome(str(instruction), values)
+
+    def dialect(self, kernel: Kernel | None = None) -> Dialect:
+        return Dialect(name_of)
+
+    def forms(self, mnemonic: str) -> Iterable[Form]:
+        return ()
+
+    def fields(self, instruction: Any) -> list[BitField]:
+        return []
+
+    def glossary(self, mnemonic: str, modifiers: Sequence[str]) -> list[Term]:
+        return []
+
+    def modifiers(self, instruction: Any) -> list[Term]:
+        return []
+
+    def control(self, instruction: Any) -> Iterable[str]:
+        return ()
+
+    def timing(self, instruction: Any) -> Iterable[Fact]:
+        return ()
+
+    def example_inputs(self, instruction: Any) -> Mapping[str, str]:
+        return {}
+
+    def idiom(self, code: Sequence[Any], index: int) -> str:
+        return ""

@@ -1,0 +1,42 @@
+"""OpenCL's printf."""
+
+import re
+import struct
+
+import numpy as np
+
+from lanestep.core.errors import KernelFault
+from lanestep.core.printf import formatted
+from lanestep.engine.services import Call
+from lanestep.targets.portable.cells import Cell, constant
+from lanestep.targets.spirv.binary import Op
+from lanestep.targets.spirv.meanings.rules import meaning
+from lanestep.targets.spirv.values import Values
+
+_VECTOR = re.compile(r"%%|(%[-+ #0]*\d*(?:\.\d*)?)v(2|3|4|8|16)(?:hl)?((?:hh|h|l)?[a-zA-Z])")
+
+
+@meaning("OpenCL: printf")
+def printf(values: Values, op: Op) -> None:
+    cells = [(cell, values.shape_of(it).type.is_float) for it in op.words for cell in values[it]]
+
+    def serve(call: Call) -> None:
+        def bits(cell: Cell, is_float: bool) -> bytes:
+            data = (call.number(cell.registers) if cell.registers else cell.number).to_bytes(8, "little")
+            return struct.pack("<d", np.frombuffer(data, f"f{cell.bits // 8}")[0]) if is_float else data
+
+        def take(size: int) -> bytes:
+            if not pending:
+                raise KernelFault("printf has too few arguments for its format")
+            return pending.pop()[:size]
+
+        pending = [bits(*it) for it in reversed(cells)]
+        pattern = call.text(int.from_bytes(take(8), "little"))
+        pattern = _VECTOR.sub(lambda it: ",".join([it[1] + it[3]] * int(it[2])) if it[1] else it[0], pattern)
+        call.output = formatted(pattern, take, call.text)
+
+    for cell, _ in cells:  # so that a wave has room even for those that nothing writes
+        values.emitter.copy(values.scratch(cell.bits), [cell])
+    with values.emitter.step(service=serve) as work:
+        work.trap("printf")
+    values.emitter.copy(values[op.result], [constant(0)])

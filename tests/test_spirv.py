@@ -181,6 +181,13 @@ def test_specialisation_push_constants_and_loose_uniforms():
         shader(body, head, options=["--spec=M=1"])
 
 
+def test_a_shader_prints():
+    kernel = shader(
+        'if (i < 2) debugPrintfEXT("%u %.1v2f;", i, vec2(i, 0.5));', "#extension GL_EXT_debug_printf : enable"
+    )
+    assert kernel.launch(1, 32, [np.zeros(1, np.uint32)]).output == "0 0.0,0.5;1 1.0,0.5;"
+
+
 def test_a_kernels_printf_copies_variables_and_flushing():
     need_intel_tools()
     text = """global int calls = 5; constant char name[] = "lane";
@@ -192,6 +199,7 @@ def test_a_kernels_printf_copies_variables_and_flushing():
     kernel = lanestep.load(
         text.encode(), arch="spirv", options=["-cl-std=CL2.0", "-cl-denorms-are-zero", "-cl-opt-disable"]
     )["k"]
+    assert kernel._findings == []
     outputs = [kernel.launch(1, 16, [np.arange(80, dtype="f4"), lanestep.Local(160)]).output for _ in range(3)]
     assert outputs[::2] == [f"lane {it}: 0.0 3,-4 0 0\nlane {it}: 78.0 3,-4 1 0\n" for it in (0, 1)]
 
@@ -242,6 +250,8 @@ def test_text_and_binary_agree_with_khronoss_tools(tmp_path):
         .encode("utf-16")
     )
     assert lanestep.load(saved(tmp_path, shouted, "loud.spvasm")).binary() == theirs.read_bytes()
+    coloured = subprocess.run(["spirv-dis", "--color", theirs], capture_output=True, text=True).stdout
+    assert "\x1b" in coloured and list(lanestep.assemble(coloured).kernels) == ["main"]
     for module in (lanestep.load(theirs), lanestep.load(ROOT / "tests" / "data" / "features.comp")):
         assert lanestep.assemble(module.text()).binary() == module.binary()
     total = np.zeros(1, np.uint32)
@@ -302,6 +312,16 @@ def test_a_kernel_is_lowered_to_machine_code_that_gives_the_same(pocl, tmp_path,
     (build,) = json.loads(cli("compile", "example:spirv/vector_add", "--arch", arch, "--json").stdout)["builds"]
     assert any("OpFAdd" in it["text"] for it in build["kernels"][0]["intermediate"])
     assert any(re.search(r"FADD|v_add_f32|add .*:f", it["text"]) for it in build["kernels"][0]["instructions"])
+
+
+def test_what_the_way_through_llvm_would_get_wrong_is_refused():
+    need_intel_tools()
+    shutil.which("llvm-spirv-15") or shutil.which("llvm-spirv") or pytest.skip("llvm-spirv is not installed")
+    text = b"typedef struct { int x[9]; } S; int f(S s, int i) { return s.x[i]; } kernel void k(global S* a) { a->x[0] = f(a[1], a->x[1]); }"
+    with pytest.raises(lanestep.UnsupportedError, match="structure by value"):
+        lanestep.load(lanestep.load(text, arch="spirv").binary(), arch="gfx1100")
+    with pytest.raises(lanestep.UnsupportedError, match="DenormFlushToZero would be lost"):
+        lanestep.load(lanestep.load(text, arch="spirv", options="-cl-denorms-are-zero").binary(), arch="sm_90")
 
 
 def test_a_shader_is_listed_for_amd():

@@ -23,7 +23,11 @@ _VERTEX, _FRAGMENT, _TEXTURE_2D, _FRAMEBUFFER, _RGBA, _RGBA32F, _FLOAT = (
 _CLAMPS, _STORAGE = (0x891A, 0x891B, 0x891C), 0x90D2
 _FILTERS, _WRAPS = (0x2800, 0x2801), (0x2802, 0x2803)
 # The other stage, which hands values through. Attribute 0 places the point.
-_BEFORE = "!!ARBvp1.0\nMOV result.position, vertex.attrib[0]; MOV result.texcoord[0], vertex.attrib[1]; MOV result.texcoord[1], vertex.attrib[2]; END"
+_BEFORE = """!!ARBvp1.0
+MOV result.position, vertex.attrib[0];
+MOV result.texcoord[0], vertex.attrib[1];
+MOV result.texcoord[1], vertex.attrib[2];
+END"""
 _AFTER = "!!ARBfp1.0\nMOV result.color, fragment.texcoord[0]; END"
 
 

@@ -35,6 +35,7 @@ _NAMED_TARGET = re.compile(
     r'^[^\S\n]*(?:/\*.*?\*/\s*)?(?:\.target\s+|\.amdgcn_target\s+"amdgcn[\w-]*-)(xe-\w+|\w+)',
     re.MULTILINE | re.IGNORECASE,
 )
+_COLOUR = re.compile(r"\x1b\[[\d;]*m")  # as spirv-dis prints to a terminal
 DEFAULT_TARGET = "sm_90"  # for CUDA and PTX, since a chip has confirmed its meanings
 
 
@@ -119,6 +120,7 @@ def _pasted(text: str, arch: str | None, file: str) -> Module:
 
 
 def _assemble(text: str, request: Request, file: str) -> Module | Assembly:
+    text = _COLOUR.sub("", text) if "\x1b" in text else text
     text = pastes.without_fences((re.sub(r"\r+\n?", "\n", text) if "\r" in text else text).replace("\ufeff", ""))
     asked = request.arch and known_architecture(request.arch)
     if language := portable.language_of(text, file, asked):
@@ -130,8 +132,8 @@ def _assemble(text: str, request: Request, file: str) -> Module | Assembly:
         return _pasted(text, asked, file)
     name = _chosen_architecture(text, request, file)
     if name in PROCESSORS:
-        module = _amd().assemble(text, name, request.wave_size, file)
-        return module
+        made: Module = _amd().assemble(text, name, request.wave_size, file)
+        return made
     if name in PORTABLE:
         raise ParseError(
             f"{vendor_of(name)} has no .target line; see: lanestep example {name}/vector_add", Location(file)

@@ -55,7 +55,10 @@ def _json(build: Build) -> dict[str, Any]:
 @click.option("--width", type=click.IntRange(40, 2000), help="In characters; default: the terminal's.")
 @options.as_json
 def compile_source(file: str, archs: tuple[str, ...], flags: tuple[str, ...], **given: Any) -> None:
-    """Show source, intermediate code and machine code side by side. FILE is CUDA, HIP, OpenCL C, PTX, GLSL or SPIR-V."""
+    """Show source, intermediate code and machine code side by side.
+
+    FILE is CUDA, HIP, OpenCL C, PTX, GLSL or SPIR-V.
+    """
     requests = [
         Request(arch, given["wave_size"], [*given["option"], *more.split()], given["kernel"])
         for arch in archs or [None]

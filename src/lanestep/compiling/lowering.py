@@ -28,6 +28,9 @@ def lowered(module: Module, arch: str) -> Module:
 
         made: Module = IntelModule(intel.compile_spirv(module.binary(), PLATFORMS[arch].device))
     else:
+        modes = (name for it in module._declared.modes.values() for name in it)
+        for mode in (it for it in modes if it in ("DenormFlushToZero", "RoundingModeRTZ")):
+            raise UnsupportedError(f"the execution mode {mode} would be lost on the way to {arch}")
         text, bitcode = spirv_llvm.translated(module.binary(), arch in PROCESSORS)
         made = variants.compile_variant(Job(OPENCL, text, module._file, linked=bitcode), arch, None, None)
         made._origin = None

@@ -23,9 +23,12 @@ def _flushing(ops: Sequence[Op]) -> Iterator[bytes]:
         return struct.pack(f"<HH{len(operands)}I", by_name()[name].number, len(operands) + 1, *operands)
 
     entries = [it for it in ops if it.name == "OpEntryPoint"]
+    last_capability = [it for it in ops if it.name == "OpCapability"][-1]
     yield words("OpCapability", number_of("Capability", _FLUSH))
     for op in ops:
         yield op.raw
+        if op is last_capability:
+            yield words("OpExtension", *struct.unpack("<6I", b"SPV_KHR_float_controls".ljust(24, b"\0")))
         for entry in entries if op in entries[-1:] else ():
             yield words("OpExecutionMode", entry.words[1], number_of("ExecutionMode", _FLUSH), 32)
 
@@ -43,7 +46,7 @@ def compile_source(job: Job, wave_size: int | None) -> SpirvModule:
         data = data[:HEADER_BYTES] + b"".join(words)
     else:
         raise UnsupportedError(f"spirv takes OpenCL C and GLSL, and this is {job.language}")
-    directives = [*commented_directives(job.text, job.file, "//")]
+    directives = [*commented_directives(job.text, job.file, "//>")]
     module = SpirvModule(data, job.file, wave_size, [it for it in job.options if it not in options], (), directives)
     module._origin = Origin(job.language, job.file, job.text, name)
     for kernel in module.kernels.values():

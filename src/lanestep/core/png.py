@@ -14,9 +14,8 @@ _COLOR_TYPES = {1: 0, 2: 4, 3: 2, 4: 6}  # by the number of channels
 def check_picture(name: str, array: Array) -> None:
     is_shaped = array.size and (array.ndim == 2 or (array.ndim == 3 and array.shape[2] in _COLOR_TYPES))
     if not is_shaped or (array.dtype.kind != "f" and array.dtype != np.uint8):
-        raise LaunchError(
-            f"a PNG needs floats or bytes, by height, width and up to 4 channels; {name} is {array.dtype}{list(array.shape)}"
-        )
+        kind = f"{array.dtype}{list(array.shape)}"
+        raise LaunchError(f"a PNG needs floats or bytes, by height, width and up to 4 channels; {name} is {kind}")
 
 
 def png_of(array: Array) -> bytes:

@@ -337,9 +337,8 @@ class Console:
             return
         who = f"block {cause.block}, {self.wave_name} {cause.wave}" + f", lane {cause.lane}" * (cause.lane is not None)
         yield f"{place} was written at time {cause.time} by {who}, in"
-        yield (
-            f"    {place_of(cause.address, cause.location)}  {cause.text}   {display.remark(cause.text, cause.location)}"
-        ).rstrip()
+        remark = display.remark(cause.text, cause.location)
+        yield f"    {place_of(cause.address, cause.location)}  {cause.text}   {remark}".rstrip()
         for name, value in cause.inputs.items():
             alias = self.scope.alias_of(*found[0][:2]) if (found := self.scope.registers(name)) else ""
             alias *= alias != name

@@ -66,7 +66,8 @@ def _wrapper(number: int, name: str, is_amd: bool) -> str:
     given = [f"({it})(uint)(ulong)p{at}" if flat[at] else f"p{at}" for at, it in enumerate(own)]
     declared = [f"{'__attribute__((address_space(0))) char*' if flat[at] else it} p{at}" for at, it in enumerate(own)]
     result = f"__typeof__({plain}({', '.join(f'({it})0' for it in own)}))"
-    return f"__attribute__((always_inline)) {result} __wrapper{number}({', '.join(declared)}) {{ return {plain}({', '.join(given)}); }}\n"
+    head = f"__attribute__((always_inline)) {result} __wrapper{number}({', '.join(declared)})"
+    return f"{head} {{ return {plain}({', '.join(given)}); }}\n"
 
 
 def _retargeted(text: str, is_amd: bool) -> str:
@@ -78,6 +79,8 @@ def _retargeted(text: str, is_amd: bool) -> str:
     text = re.sub(r"(?m)^(attributes #\d+ = \{)\s*\}", r"\1 nounwind }", text)
     if not is_amd:
         return text
+    if " byval(" in text:  # LLVM would take its flat pointer for a private one
+        raise UnsupportedError("SPIR-V that passes a structure by value does not go to AMD yet; compile its source")
     text = re.sub(
         r"(?m)^(define .*amdgpu_kernel .*?\)(?: \w*unnamed_addr)?)( [#!{])",
         r'\1 "amdgpu-flat-work-group-size"="1,1024"\2',

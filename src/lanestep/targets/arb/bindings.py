@@ -16,7 +16,8 @@ _COMMON = f"""
     state.matrix.{{modelview,modelview[],projection,mvp,texture,texture[],program[]}}{{,.inverse,.transpose,.invtrans}}{{,.row[]}}
 """
 _PATTERNS = {
-    VERTEX: f"""{_COMMON} vertex.{{position,normal,fogcoord,texcoord,texcoord[],attrib[]}} vertex.color{{,.primary,.secondary}}
+    VERTEX: f"""{_COMMON} vertex.{{position,normal,fogcoord,texcoord,texcoord[],attrib[]}}
+        vertex.color{{,.primary,.secondary}}
         result.{{position,fogcoord,pointsize,texcoord,texcoord[]}} result.color{_FACE}{{,.primary,.secondary}}
         state.texgen{{,[]}}.{{eye,object}}.{{s,t,r,q}} state.clip[].plane state.point.{{size,attenuation}}""",
     FRAGMENT: f"""{_COMMON} fragment.{{position,fogcoord,texcoord,texcoord[]}} fragment.color{{,.primary,.secondary}}

@@ -15,7 +15,7 @@ from lanestep.targets.arb import COMPUTE, FRAGMENT
 from lanestep.targets.arb.bindings import Binding
 from lanestep.targets.arb.parser import FOGS
 from lanestep.targets.arb.program import ArbProgram
-from lanestep.targets.arb.textures import HEADER_BYTES
+from lanestep.targets.arb.textures import HEADER_BYTES, Sampler
 from lanestep.targets.portable.kernel import short_block
 from lanestep.targets.portable.launching import table_address
 
@@ -71,7 +71,8 @@ def _texture(name: str, given: Given, target: str) -> Array:
 
 
 class Interface:
-    def __init__(self, program: ArbProgram) -> None:
+    def __init__(self, program: ArbProgram, samplers: Mapping[int, Sampler]) -> None:
+        self.samplers = samplers
         self.program, bindings = program, [*program.bindings]
         bindings += [COLOR] * (program.language == FRAGMENT) + FOG * any(it in FOGS for it in program.options)
         if "ARB_position_invariant" in program.options:
@@ -79,7 +80,7 @@ class Interface:
         bindings = [*dict.fromkeys(bindings)]
         self.inputs = sorted(it.name for it in bindings if it.root in ("vertex", "fragment"))
         self.results = sorted(it.name for it in bindings if it.root == "result")
-        self.rows = [it for it in bindings if it.root in ("program", "state")]
+        self.rows = {it: at for at, it in enumerate(it for it in bindings if it.root in ("program", "state"))}
         self.textures = {f"texture{it.texture[0]}": it.texture[1] for it in program.statements if it.texture}
         self.buffers: dict[Binding, str] = {}
         for variable in (it for it in program.variables.values() if it.kind in ("STORAGE", "CBUFFER")):
@@ -146,7 +147,7 @@ class Interface:
             raise LaunchError(
                 f"there are {count:,} items, and the launch has {threads:,} threads; the most is {_MOST_ITEMS:,}"
             )
-        tables = {
+        tables: dict[str, Array] = {
             COUNT: np.array([count], np.uint64),
             ROWS: np.array([_row(given, it) for it in self.rows], np.float32),
         }

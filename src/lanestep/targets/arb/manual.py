@@ -28,7 +28,8 @@ _OPERANDS = {
 }
 _MODIFIERS = {
     "SAT": "the result is clamped to 0 to 1", "SSAT": "the result is clamped to -1 to 1",
-    "CC": "it sets the condition codes", "CC0": "it sets the condition codes", "CC1": "it sets the second condition codes",
+    "CC": "it sets the condition codes", "CC0": "it sets the condition codes",
+    "CC1": "it sets the second condition codes",
     "HI": "the upper half of the product", "PREC": "a compiler may not reorder or fuse it",
 }  # fmt: skip
 _KINDS = {"f": "floats", "s": "signed integers", "u": "unsigned integers"}
@@ -63,6 +64,7 @@ class ArbManual(PortableManual):
     def typical(self, mnemonic: str, modifiers: tuple[str, ...] = ()) -> PortableInstruction:
         kinds, names = OPERATIONS[mnemonic].operands if mnemonic in OPERATIONS else "", iter("abc")
         operands = [_OPERANDS[it][0].format(next(names) if "{" in _OPERANDS[it][0] else "") for it in kinds]
+        operands[:1] = ["address.x"] if mnemonic == "ARL" else operands[:1]
         suffix = "".join(f".{it}" for it in modifiers) or _SUFFIXES.get(mnemonic, ".F32" * ("m" in kinds))
         return self.read(
             f"{mnemonic}{suffix} {', '.join(operands)}".replace(", (", " (").replace("IF (NE.x)", "IF NE.x")

@@ -50,18 +50,18 @@ class ArbKernel(PortableKernel):
 
     def __init__(self, module: "ArbModule", text: str, file: str) -> None:
         self._module, self._program = module, parse(text, file)
-        self._interface, self._required_block = Interface(self._program), self._program.block
+        samplers = dict(_samplers([*commented_directives(text, file, "#", [_SAMPLER])]))
+        self._interface, self._required_block = Interface(self._program, samplers), self._program.block
         self._is_bottom_up = self._program.language == FRAGMENT
-        self._samplers = dict(_samplers([*commented_directives(text, file, "#", [_SAMPLER])]))
         parameters = [*self._interface.parameters.values()]
         defaults = defaults_from(commented_directives(text, file, "#", DIRECTIVES), parameters)
         defaults.derived = self._interface.derived()
         super().__init__("main", parameters, defaults)
-        self._plain = Translation(self._interface, self._samplers, module.target.wave_size, checks_barriers=False)
+        self._plain = Translation(self._interface, module.target.wave_size, checks_barriers=False)
 
     def _translate(self, checks_barriers: bool) -> Flow:
         if checks_barriers:
-            return Translation(self._interface, self._samplers, self._module.target.wave_size, True).flow
+            return Translation(self._interface, self._module.target.wave_size, True).flow
         return self._plain.flow
 
     @cached_property
@@ -97,14 +97,14 @@ class ArbKernel(PortableKernel):
                     first.file.name, first.first, first.length, 4, type=own, is_vector=True
                 )
 
-        for key, cells in self._plain.cells.items():
+        for key, cells in self._plain.state.cells.items():
             if not isinstance(key, Binding):
                 add(key.name, cells, "" if program.language == COMPUTE else "i32" if key.kind == "ADDRESS" else "f32")
             elif key in names or key.root not in ("program", "state"):
                 usual = key.name.replace("result_", "out_") if key.root == "result" else f"in_{key.name}"
                 add(names.get(key, usual), cells, "u32" if key.root == "invocation" else "f32")
-        for at in {int(word[2:] or 0) for it in program.statements for word in it.modifiers if word.startswith("CC")}:
-            add(f"CC{at}", self._plain.codes[at], "")
+        for at in {code for it in program.statements for code in it.codes}:
+            add(f"CC{at}", self._plain.state.codes[at], "")
         words = SharedArray(0, TYPES["u32"], (program.shared_bytes // 4,))
         shared = {name: words for name, it in program.variables.items() if it.kind == "SHARED"}
         return symbols_for(registers, {name: ALIGNMENT * at for name, at in program.labels.items()}, shared, {})

@@ -115,7 +115,7 @@ class OperandReader:
             sign, most = tokens.take("+", "-"), most if is_memory else MOST_PARAMETERS
         offset = tokens.integer(f"an index of {variable.name}", 0, most, self.is_nv) if sign else 0
         tokens.expect("]")
-        return Source(variable, offset=-offset if sign == "-" else offset, index=index)
+        return Source(variable, offset=-offset if sign == "-" else offset, pointer=index)
 
     def _readable(self) -> Source:
         variable = self._variable()

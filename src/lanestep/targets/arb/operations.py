@@ -17,8 +17,8 @@ ROUNDINGS = {"ROUND": Rounding.NEAREST, "FLR": Rounding.DOWN, "CEIL": Rounding.U
 
 
 class Operation(NamedTuple):
-    """`operands` has a letter for each. r: the result, v: a vector, s: a scalar, f: a vector of floats whatever the type,
-    w: a scalar that is a word, x: an extended swizzle, t: a texture, m: memory, l: a label, c: a condition, n: a count.
+    """`operands` has a letter for each. r: the result, v: a vector, s: a scalar, f: floats whatever the type,
+    w: a word, x: an extended swizzle, t: a texture, m: memory, l: a label, c: a condition, n: a count.
     """
 
     languages: tuple[str, ...]

@@ -12,7 +12,7 @@ from lanestep.targets.arb.program import ArbProgram, Literal, Statement, Type, V
 from lanestep.targets.arb.tokens import Token, Tokens
 from lanestep.targets.portable.flow import MOST_NESTING
 
-MOST_CHARACTERS, MOST_STATEMENTS, _MOST_SHARED = 1 << 22, 1 << 16, 48 << 10
+MOST_CHARACTERS, MOST_STATEMENTS, _MOST_SHARED = 1 << 20, 1 << 14, 48 << 10
 FOGS = ("ARB_fog_exp", "ARB_fog_exp2", "ARB_fog_linear")
 _HINTS, _SHADOW = ("ARB_precision_hint_fastest", "ARB_precision_hint_nicest"), "ARB_fragment_program_shadow"
 _STORAGE, _FLOAT_ATOMICS, _DOUBLES = "NV_shader_storage_buffer", "NV_shader_atomic_float", "NV_gpu_program_fp64"
@@ -34,7 +34,8 @@ _KEYWORDS = {
     FRAGMENT: (*_COMMON, "OUTPUT"),
     COMPUTE: (*_COMMON, *MEMORY, *_QUALIFIERS, "GROUP_SIZE", "SHARED_MEMORY"),
 }
-_LACKING = "ATOM LOAD STORE LOADIM STOREIM ATOMIM PK4B UP4B PK64 UP64 TXD TXF TXG TXL TXQ LOD TGBALLOT SHFIDX SHFUP SHFDOWN SHFXOR".split()
+_LACKING = """ATOM LOAD STORE LOADIM STOREIM ATOMIM PK4B UP4B PK64 UP64 TXD TXF TXG TXL TXQ LOD TGBALLOT SHFIDX SHFUP
+    SHFDOWN SHFXOR""".split()
 _TYPE = re.compile(r"([FSU])(8|16|24|32|64)?(?:X([24]))?")
 _MEMORY_KINDS = {"B": "STORAGE", "S": "SHARED", "C": "CBUFFER"}
 _CLOSERS = {"ELSE": ("IF",), "ENDIF": ("IF", "ELSE"), "ENDREP": ("REP",)}

@@ -31,7 +31,7 @@ class Source(NamedTuple):
     negated: tuple[bool, ...] = (False,) * 4
     absolute: bool = False
     offset: int = 0  # in an array or in memory
-    index: tuple[Variable, int] | None = None  # a component that is added to it
+    pointer: tuple[Variable, int] | None = None  # a component that is added to it
 
 
 class Condition(NamedTuple):
@@ -59,6 +59,11 @@ class Statement:
     sources: list[Source] = field(default_factory=list)
     texture: tuple[int, str] | None = None  # its unit and target
     label: str = ""  # that it calls
+
+    @property
+    def codes(self) -> list[int]:
+        """The condition code registers that it sets."""
+        return [int(word[2:] or 0) for word in self.modifiers if word.startswith("CC")]
 
 
 @dataclass

@@ -66,9 +66,9 @@ class ArbTarget(PortableTarget):
 
     def _alone(self, text: str, emitter: Emitter) -> Alone | None:
         it = lone_statement(text)
-        if not it.result or {*"tm"} & {*OPERATIONS[it.mnemonic].operands} or any(x.index for x in it.sources):
+        if not it.result or {*"tm"} & {*OPERATIONS[it.mnemonic].operands} or any(x.pointer for x in it.sources):
             return None
-        if it.condition or any(word.startswith("CC") for word in it.modifiers) or any(x.bits == 64 for x in it.types):
+        if it.condition or it.codes or any(x.bits == 64 for x in it.types):
             return None
         emitter.begin(0, it.mnemonic)
         targets = cells_named(_name(it.result), 4)

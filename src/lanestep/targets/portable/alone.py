@@ -51,6 +51,9 @@ class PortableTarget(ABC):
     def _read(self, text: str, address: int = 0) -> PortableInstruction: ...
 
     @abstractmethod
+    def decode(self, raw: bytes, *, address: int = 0) -> PortableInstruction: ...
+
+    @abstractmethod
     def _alone(self, text: str, emitter: Emitter) -> Alone | None:
         """None if it needs a program around it."""
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from lanestep.lanes.floats import DOUBLE, HALF, SINGLE, Rounding, flush, pack, round_to, unpack
 from lanestep.lanes.functions import halves, join
 from lanestep.lanes.trace import RegisterFile, Registers, Trace
-from lanestep.lanes.values import BOOL, F64, U32, U64, Type, Value, const
+from lanestep.lanes.values import BOOL, F32, F64, U32, U64, Type, Value, const
 
 MOST_WORDS = 1 << 18
 VALUES = RegisterFile("v", MOST_WORDS, U32, uniform=False)
@@ -50,14 +50,16 @@ def as_kind(bits: Value, kind: str) -> Value:
     """u: unsigned, s: signed, b: a truth, f: a float, with halves as singles, d: a float as a double."""
     if kind in "usb":
         return bits != 0 if kind == "b" else bits.view(Type("i" if kind == "s" else "u", bits.type.bits))
-    real = unpack(bits.to(U32), HALF) if bits.type.bits == 16 else bits.view(Type("f", bits.type.bits))
+    real = unpack(bits.to(U32), HALF) if bits.type.bits == 16 else bits.view(F64 if bits.type.bits == 64 else F32)
     return real.to(F64) if kind == "d" else real
 
 
 def _words(value: Value, bits: int) -> list[Value]:
     """Floats are rounded to the width, and integers are cut or extended."""
     if value.type.kind == "f":
-        value = pack(round_to(value, HALF, Rounding.NEAREST), HALF) if bits == 16 else value.to(Type("f", bits))
+        value = (
+            pack(round_to(value, HALF, Rounding.NEAREST), HALF) if bits == 16 else value.to({32: F32, 64: F64}[bits])
+        )
     elif value.type == BOOL or value.type.bits != bits:
         value = value.to(U32 if value.type == BOOL and bits < 32 else Type("u", bits))
     if bits == 64:

@@ -95,6 +95,8 @@ class Declarations:
             return op
         set_name, number = self.string(op.words[0]), op.words[1]
         opcode = opcodes(SETS[set_name]).get(number) if set_name in SETS else None
+        if set_name == "NonSemantic.DebugPrintf":
+            return op._replace(name="OpenCL_printf", words=op.words[2:])
         is_note = "DebugInfo" in set_name or set_name.startswith("NonSemantic.")
         name = opcode.name if opcode else "OpLine" if is_note else f"instruction {number} of {set_name}"
         return op._replace(name=name, words=op.words[2:])

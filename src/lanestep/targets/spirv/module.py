@@ -11,28 +11,24 @@ from lanestep.core.arguments import Arguments
 from lanestep.core.errors import Error, Location, ParseError, UnsupportedError, did_you_mean, quoted
 from lanestep.core.launch import Formula, Launch
 from lanestep.core.module import Finding, Module
-from lanestep.core.symbols import NamedRegisters, SharedArray, Symbols
+from lanestep.core.symbols import Symbols
 from lanestep.core.types import Array
-from lanestep.engine.layout import REGION_SHIFT
 from lanestep.engine.run import Stage
-from lanestep.lanes.trace import Space
 from lanestep.source.lines import Line
 from lanestep.targets.portable import launching
-from lanestep.targets.portable.cells import Cell
 from lanestep.targets.portable.flow import Flow
 from lanestep.targets.portable.kernel import (
     PortableInstruction,
     PortableKernel,
     defaults_from,
     short_block,
-    symbols_for,
 )
 from lanestep.targets.spirv import text as texts
 from lanestep.targets.spirv.binary import HEADER_BYTES, Op, little_endian, read_ops, without_debug_sets
 from lanestep.targets.spirv.declarations import Declarations, EntryPoint
 from lanestep.targets.spirv.interface import Interface
 from lanestep.targets.spirv.meanings import apply
-from lanestep.targets.spirv.shapes import Shape
+from lanestep.targets.spirv.naming import symbols_of
 from lanestep.targets.spirv.target import SpirvTarget
 from lanestep.targets.spirv.translation import Translation
 from lanestep.targets.spirv.values import Values, spec_bits
@@ -41,25 +37,6 @@ from lanestep.toolchains import spirv
 SPEC_OPTION = "--spec="
 # What a module that breaks the rules may cause, if it gets this far.
 _SLIPS = (LookupError, ValueError, TypeError, AssertionError, ArithmeticError, StopIteration, RecursionError)
-
-
-def _named_registers(cells: Sequence[Cell], shape: Shape) -> NamedRegisters | None:
-    """A structure of several types shows as words."""
-    if not cells or not (first := cells[0].registers):
-        return None
-    if len({it.type for _, it in shape.scalars}) > 1:
-        return NamedRegisters(first.file.name, first.first, 1, sum(it.registers.length for it in cells if it.registers))
-    length, is_vector = None if shape.is_scalar else len(cells), shape.kind == "Vector" and shape.count <= 4
-    return NamedRegisters(first.file.name, first.first, first.length, length, type=shape.type, is_vector=is_vector)
-
-
-def _array(address: int, shape: Shape) -> SharedArray:
-    type, sizes = shape.type, []
-    while shape.element:
-        sizes.append(shape.count + (shape.kind == "Vector" and shape.count == 3))
-        shape = shape.element
-    rest = shape.size // type.size
-    return SharedArray(address % (1 << REGION_SHIFT), type, (*sizes, *[rest] * (rest != 1 or not sizes)))
 
 
 class SpirvKernel(PortableKernel):
@@ -130,30 +107,7 @@ class SpirvKernel(PortableKernel):
 
     @cached_property
     def _symbols(self) -> Symbols:
-        translation, declared = self._translation(), self._module._declared
-        values, registers, labels = translation.values, dict[str, NamedRegisters](), dict[str, int]()
-        arrays = {Space.SHARED: dict[str, SharedArray](), Space.LOCAL: dict[str, SharedArray]()}
-        stops, waiting = {it.address for it in values.emitter.steps if it.counted}, list[str]()
-        heads = [op for it in declared.functions.values() for op in it.head]
-        for op in sorted([*translation.variables, *heads, *translation.code], key=lambda it: it.address):
-            name = self._module._spelled[op.address].result
-            if op.name == "OpFunction":
-                waiting = []
-            waiting += [name, *[name[1:]] * (not name[1:].isdigit())] * (op.name in ("OpFunction", "OpLabel"))
-            if op.address in stops:
-                labels, waiting = labels | dict.fromkeys(waiting, op.address) if waiting else labels, []
-            cells = values.known.get(op.result, [])
-            if op.name == "OpVariable" and op.result in values.promoted:
-                found = _named_registers(values.promoted[op.result], values.pointee(op.result))
-            elif op.name == "OpVariable" and cells and values.space(op.result) in arrays:
-                arrays[values.space(op.result)][name[1:]], found = (
-                    _array(cells[0].number, values.pointee(op.result)),
-                    None,
-                )
-            else:
-                found = _named_registers(cells, values.shape(op.type)) if cells else None
-            registers |= {name: found} if found else {}
-        return symbols_for(registers, labels, arrays[Space.SHARED], arrays[Space.LOCAL])
+        return symbols_of(self._translation(), self._module._spelled)
 
 
 class SpirvModule(Module):
@@ -236,7 +190,7 @@ class SpirvModule(Module):
         for op in (it for it in ops if it.address in self._written and int(number[1:]) in (it.type, *it.words)):
             unknown = [it for it in re.findall(r"%\w+", self._written[op.address].text) if it not in defined]
             if unknown and not any(it.result == int(number[1:]) for it in ops):
-                return unknown[0] + did_you_mean(unknown[0], defined).replace("; ", " (").replace("?", "?)")
+                return str(unknown[0]) + did_you_mean(unknown[0], defined).replace("; ", " (").replace("?", "?)")
         return number
 
     @contextmanager

@@ -35,7 +35,8 @@ def part_of(shape: Shape, indices: Sequence[int]) -> tuple[slice, Shape]:
 
 @meaning("CopyObject CopyLogical CompositeConstruct PtrCastToGeneric GenericCastToPtr")
 def construct(values: Values, op: Op) -> None:
-    values.pointees |= {op.result: values.pointees[it] for it in op.words if it in values.pointees}
+    if op.name == "OpCopyObject" and op.words[0] in values.pointees:
+        values.pointees[op.result] = values.pointees[op.words[0]]
     values.emitter.copy(values[op.result], [cell for it in op.words for cell in values[it]])
 
 

@@ -1,4 +1,4 @@
-"""OpenCL's printf."""
+"""OpenCL's printf, and Vulkan's debugPrintfEXT, whose format is a string of the module."""
 
 import re
 import struct
@@ -18,7 +18,8 @@ _VECTOR = re.compile(r"%%|(%[-+ #0]*\d*(?:\.\d*)?)v(2|3|4|8|16)(?:hl)?((?:hh|h|l
 
 @meaning("OpenCL: printf")
 def printf(values: Values, op: Op) -> None:
-    cells = [(cell, values.shape_of(it).type.is_float) for it in op.words for cell in values[it]]
+    is_string = values.declared.ops[op.words[0]].name == "OpString"
+    cells = [(cell, values.shape_of(it).type.is_float) for it in op.words[is_string:] for cell in values[it]]
 
     def serve(call: Call) -> None:
         def bits(cell: Cell, is_float: bool) -> bytes:
@@ -31,7 +32,7 @@ def printf(values: Values, op: Op) -> None:
             return pending.pop()[:size]
 
         pending = [bits(*it) for it in reversed(cells)]
-        pattern = call.text(int.from_bytes(take(8), "little"))
+        pattern = values.declared.string(op.words[0]) if is_string else call.text(int.from_bytes(take(8), "little"))
         pattern = _VECTOR.sub(lambda it: ",".join([it[1] + it[3]] * int(it[2])) if it[1] else it[0], pattern)
         call.output = formatted(pattern, take, call.text)
 
@@ -39,4 +40,4 @@ def printf(values: Values, op: Op) -> None:
         values.emitter.copy(values.scratch(cell.bits), [cell])
     with values.emitter.step(service=serve) as work:
         work.trap("printf")
-    values.emitter.copy(values[op.result], [constant(0)])
+    values.emitter.copy(values[op.result], [constant(0)] * (not is_string))

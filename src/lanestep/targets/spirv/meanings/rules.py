@@ -24,7 +24,7 @@ class Wanted(NamedTuple):
 
 
 class Rule(NamedTuple):
-    """A formula for each component. `kinds` has a letter of `as_kind` for each operand; then a w, to be given `Wanted`."""
+    """For each component. `kinds` has a letter of `as_kind` for each operand; then a w, to be given `Wanted`."""
 
     kinds: str
     formula: Callable[..., Value | tuple[Value, Value]]

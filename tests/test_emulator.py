@@ -1,5 +1,6 @@
 """Divergence, memory and faults, in small hand-written kernels."""
 
+import gc
 import os
 import random
 import re
@@ -188,7 +189,9 @@ def test_the_step_limit_is_exact_and_counts_each_block_apart():
         kernel.launch(5, 40, step_limit=5)
 
 
-def test_ctrl_c_stops_an_endless_loop_and_its_threads():
+def test_ctrl_c_stops_an_endless_loop_and_its_threads(request):
+    gc.disable()  # Hypothesis has a callback there, which would swallow the signal
+    request.addfinalizer(gc.enable)
     kernel, before = lane_kernel("loop: BRA loop")["k"], set(threading.enumerate())
     kernel._program  # noqa: B018  (compiled first, so that the signal finds it running)
     timer = threading.Timer(0.3, os.kill, (os.getpid(), signal.SIGINT))

@@ -178,6 +178,16 @@ def test_portable_assembly_steps_by_its_names(page, example, mnemonic, name, val
     shows(page, "#view", "no timing")
 
 
+def test_a_fragment_program_shows_its_picture(page):
+    write(page, "!!ARBfp1.0\nSWZ result.color, fragment.texcoord, 0, y, 1, 1;\nEND\n# .arg result_color[2, 2, 4]")
+    shows(page, "#machine .row", "SWZ")
+    page.click("#resume")
+    shows(page, "#status", "has ended")
+    page.click("[data-view=buffers]")
+    top_left = page.locator("#view canvas").evaluate("it => [...it.getContext('2d').getImageData(0, 0, 1, 1).data]")
+    assert top_left == [0, 191, 255, 255]
+
+
 def test_requests_need_the_token_the_host_and_the_origin(address):
     place = urlsplit(address)
 

@@ -54,7 +54,8 @@ def example(name: str | None) -> None:
     """List the examples, or print one to start from."""
     for key, path in (examples() if name is None else {name: example_path(name.removeprefix(PREFIX))}).items():
         text = decode_text(read_file(path), key)
-        show(text.rstrip() if name else f"{key:24}{text.splitlines()[0].lstrip('/; ')}")
+        summary = next(it for it in text.splitlines() if not it.startswith("!!")).lstrip("/;# ")
+        show(text.rstrip() if name else f"{key:24}{summary}")
 
 
 @app.command()

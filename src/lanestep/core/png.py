@@ -18,12 +18,16 @@ def check_picture(name: str, array: Array) -> None:
         raise LaunchError(f"a PNG needs floats or bytes, by height, width and up to 4 channels; {name} is {kind}")
 
 
-def png_of(array: Array) -> bytes:
+def as_bytes(array: Array) -> Array:
     """Floats go from 0 to 1."""
-    if array.dtype.kind == "f":
-        array = np.rint(np.clip(np.nan_to_num(array), 0, 1) * 255).astype(np.uint8)
+    return np.rint(np.clip(np.nan_to_num(array), 0, 1) * 255).astype(np.uint8) if array.dtype.kind == "f" else array
+
+
+def png_of(array: Array) -> bytes:
     height, width, channels = np.atleast_3d(array).shape
-    rows = np.hstack([np.zeros((height, 1), np.uint8), array.reshape(height, -1)])  # each starts with its filter
+    rows = np.hstack(
+        [np.zeros((height, 1), np.uint8), as_bytes(array).reshape(height, -1)]
+    )  # each starts with its filter
     header = struct.pack(">IIBBBBB", width, height, 8, _COLOR_TYPES[channels], 0, 0, 0)
     chunks = (b"IHDR" + header, b"IDAT" + zlib.compress(rows.tobytes()), b"IEND")
     return b"\x89PNG\r\n\x1a\n" + b"".join(

@@ -25,7 +25,7 @@ def check(text: str, arch: str) -> dict[str, Any]:
             "name": name,
             "title": demangled(name),
             "parameters": ", ".join(map(str, it.parameters)),
-            "hasLaunch": bool(it._defaults and it._defaults.options),
+            "hasLaunch": bool(it._defaults and (it._defaults.options or "grid" in it._defaults.derived)),
         }
         for name, it in module.kernels.items()
     ]

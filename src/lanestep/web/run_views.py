@@ -12,6 +12,7 @@ import numpy as np
 from lanestep.api.running import Run
 from lanestep.core.errors import HazardError, LaunchError, ParseError
 from lanestep.core.module import Kernel
+from lanestep.core.png import as_bytes
 from lanestep.core.types import TYPES, Array
 from lanestep.debugger.display import FORMATS, spelled
 from lanestep.debugger.session import Session, Unit
@@ -89,7 +90,7 @@ class Current:
             "waves": runner.state.wave_count,
             "blocks": math.prod(runner.launch.grid),
             "waveName": runner.program.machine.wave_name,
-            "buffers": [*self.plan.arrays],
+            "buffers": [name for name, it in self.plan.arrays.items() if it.size],
             "output": self.session.output[-_MOST_OUTPUT:],
             "verdicts": [[not it.wrong, it.message] for it in verdicts],
         }
@@ -145,6 +146,9 @@ def memory(run: str, name: str, first: int) -> dict[str, Any]:
         values = session._scope.place(name).read()
         columns = values.shape[-1] if values.ndim > 1 and values.shape[-1] <= 64 else 16
         found: dict[str, Any] = {"picture": _picture(values), "columns": columns, "base": 0, "shape": values.shape}
+        if session.kernel._is_bottom_up and values.shape[2:] == (4,):
+            step = -(-max(values.shape) // _PICTURE_SIDE)
+            found["colours"] = as_bytes(values[::-step, ::step]).tolist()
     else:
         generation = GENERATIONS.get(session.kernel._module.target.name)
         base = generation.reserved_shared if generation else 0

@@ -73,6 +73,14 @@ function picture(rows) {
   return el("figure", {}, canvas, el("figcaption", {}, values.length > 0 && `dark ${shown(low)}, light ${shown(high)}`));
 }
 
+function colouredPicture(rows) {
+  const canvas = el("canvas", { width: rows[0].length, height: rows.length, role: "img", ariaLabel: "The fragments' colours" });
+  canvas.style.cssText = "width: 192px; max-height: 256px";
+  const pixels = new ImageData(Uint8ClampedArray.from(rows.flat(2)), canvas.width);
+  canvas.getContext("2d").putImageData(pixels, 0, 0);
+  return el("figure", {}, canvas);
+}
+
 export async function buffers({ state, redraw }) {
   if (!state?.buffers.length) return note(state ? "This kernel has no buffers." : NO_RUN);
   if (!state.buffers.includes(chosen.buffer)) chosen.buffer = state.buffers.at(-1);
@@ -81,7 +89,7 @@ export async function buffers({ state, redraw }) {
   const onchange = event => (Object.assign(chosen, { buffer: event.target.value, first: 0 }), redraw());
   const controls = el("div", { className: "controls" }, el("select", { id: "buffer", ariaLabel: "Buffer", onchange }, options(state.buffers, chosen.buffer)),
     el("span", { className: "quiet" }, `[${found.shape.join(", ")}]`), pager(found, "first", redraw));
-  return el("div", {}, controls, el("div", { className: "side" }, picture(found.picture), memoryTable(found, "+", String)));
+  return el("div", {}, controls, el("div", { className: "side" }, found.colours ? colouredPicture(found.colours) : picture(found.picture), memoryTable(found, "+", String)));
 }
 
 export async function banks({ state, redraw }) {

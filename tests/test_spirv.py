@@ -38,6 +38,10 @@ def pocl():
     oracle.pocl_device() or pytest.skip("PoCL is not installed")
 
 
+def need_llvm_spirv():
+    shutil.which("llvm-spirv-15") or shutil.which("llvm-spirv") or pytest.skip("llvm-spirv is not installed")
+
+
 @functools.cache
 def assembled(text):
     return lanestep.assemble(text).binary()
@@ -299,7 +303,7 @@ def test_the_debugger_shows_values_by_their_names():
 
 @pytest.mark.parametrize("arch", ["gen12", "gfx1100", "sm_90"])
 def test_a_kernel_is_lowered_to_machine_code_that_gives_the_same(pocl, tmp_path, arch):
-    shutil.which("llvm-spirv-15") or shutil.which("llvm-spirv") or pytest.skip("llvm-spirv is not installed")
+    need_llvm_spirv()
     text = re.sub(
         r"(?s)KERNEL\(double_math.*?\n\n|#pragma OPENCL EXTENSION cl_khr_fp64 : enable",
         "",
@@ -316,7 +320,7 @@ def test_a_kernel_is_lowered_to_machine_code_that_gives_the_same(pocl, tmp_path,
 
 def test_what_the_way_through_llvm_would_get_wrong_is_refused():
     need_intel_tools()
-    shutil.which("llvm-spirv-15") or shutil.which("llvm-spirv") or pytest.skip("llvm-spirv is not installed")
+    need_llvm_spirv()
     text = b"typedef struct { int x[9]; } S; int f(S s, int i) { return s.x[i]; } kernel void k(global S* a) { a->x[0] = f(a[1], a->x[1]); }"
     with pytest.raises(lanestep.UnsupportedError, match="structure by value"):
         lanestep.load(lanestep.load(text, arch="spirv").binary(), arch="gfx1100")

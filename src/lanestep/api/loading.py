@@ -11,7 +11,7 @@ from lanestep.api import containers, portable
 from lanestep.api.architectures import NATIVE, PORTABLE, known_architecture, vendor_of
 from lanestep.api.containers import Content, Selection
 from lanestep.compiling.languages import GLSL, OPENCL, PTX, Job, language_of
-from lanestep.core.errors import Error, Location, ParseError, UnsupportedError
+from lanestep.core.errors import Error, Location, ParseError, UnsupportedError, location_in
 from lanestep.core.files import Buffer, decode_text, map_file
 from lanestep.core.module import FALLBACK, Module
 from lanestep.core.names import matching
@@ -95,8 +95,7 @@ def _chosen_architecture(text: str, request: Request, file: str) -> str | None:
     match = _NAMED_TARGET.search(text)
     if match is None:
         return request.arch and known_architecture(request.arch)
-    start = match.start(1)
-    where = Location(file, text.count("\n", 0, start) + 1, start - text.rfind("\n", 0, start))
+    where = location_in(text, match.start(1), file)
     try:
         named = known_architecture(match[1])
     except Error as error:

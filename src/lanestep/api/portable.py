@@ -13,11 +13,12 @@ _SUFFIXES = {".spvasm": spirv.NAME, ".arb": arb.NAME, ".vp": arb.NAME, ".fp": ar
 
 def language_of(text: str, file: str, asked: str | None) -> str | None:
     """By the text, and where that is too far gone, by the suffix or by what was asked for."""
-    if arb.is_text(text) or spirv.is_text(text):
-        return arb.NAME if arb.is_text(text) else spirv.NAME
-    is_native = re.search(r"^[ \t]*\.target\b", text, re.MULTILINE | re.IGNORECASE)
+    if arb.is_text(text):
+        return arb.NAME
+    if spirv.is_text(text):
+        return spirv.NAME
     named = asked if asked in (spirv.NAME, arb.NAME) else _SUFFIXES.get(os.path.splitext(file)[1].lower())
-    return None if is_native else named
+    return named if named and not re.search(r"^[ \t]*\.target\b", text, re.MULTILINE | re.IGNORECASE) else None
 
 
 def read_text(text: str, file: str, language: str, wave_size: int | None, options: Sequence[str]) -> Module:

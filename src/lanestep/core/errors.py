@@ -15,6 +15,10 @@ class Location:
         return ":".join(str(part) for part in (self.file, self.line, self.column) if part is not None)
 
 
+def location_in(text: str, offset: int, file: str) -> Location:
+    return Location(file, text.count("\n", 0, offset) + 1, offset - text.rfind("\n", 0, offset))
+
+
 class Error(Exception):
     """Base of every failure. `near` is the offending text, from which a caller that knows the line finds the column."""
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import NamedTuple
 
-from lanestep.core.errors import Error, Location, ParseError, did_you_mean, quoted
+from lanestep.core.errors import Error, Location, ParseError, did_you_mean, location_in, quoted
 from lanestep.core.launch import Formula
 from lanestep.source.expressions import NAME, evaluate_integer
 
@@ -74,10 +74,7 @@ def _without_comments(text: str, file: str) -> str:
         if match[0].startswith("//"):
             return ""
         if not match[0][2:].endswith("*/"):
-            place = Location(
-                file, text.count("\n", 0, match.start()) + 1, match.start() - text.rfind("\n", 0, match.start())
-            )
-            raise ParseError("this comment is never closed with */", place)
+            raise ParseError("this comment is never closed with */", location_in(text, match.start(), file))
         return re.sub(r"[^\n]", " ", match[0])
 
     return _COMMENT.sub(blank, text)

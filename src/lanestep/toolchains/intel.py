@@ -62,6 +62,11 @@ def disassemble(platform: str, code: bytes) -> dict[int, str]:
     return {int(at, 16): " ".join(row.split()) for at, row in rows if int(at, 16) not in bad}
 
 
+def _ocloc_failure(printed: str, status: int) -> str:
+    cause = " ".join(printed.partition("Command was")[0].split())[:300] or f"status {status}"
+    return f"ocloc failed: {cause}"
+
+
 def compile_opencl(
     text: str, file: str, device: str, options: Sequence[str], emulates_doubles: bool, wanted: str = ZEBIN
 ) -> bytes:
@@ -96,8 +101,7 @@ def compile_opencl(
         if match := _COMPILER_ERROR.search(printed):
             name = file if match[1].endswith(SOURCE) else re.sub(r"^(\./)?include\d+/", "", match[1])
             raise ParseError(match[4], Location(name, int(match[2]), int(match[3])))
-        cause = " ".join(printed.partition("Command was")[0].split())[:300] or f"status {done.returncode}"
-        raise ParseError(f"ocloc failed: {cause}", Location(file))
+        raise ParseError(_ocloc_failure(printed, done.returncode), Location(file))
 
     key = [
         stamp(program("ocloc")),
@@ -118,7 +122,6 @@ def compile_spirv(module: bytes, device: str) -> bytes:
             done = run_program([program("ocloc"), "compile", *flags, "-output_no_suffix"], folder=folder, seconds=120)
             if not done.returncode and (made := sorted(Path(folder).glob("out*"))):
                 return [made[0].read_bytes()]
-        cause = " ".join((done.stdout + done.stderr).partition("Command was")[0].split())[:300]
-        raise ParseError(f"ocloc failed: {cause or f'status {done.returncode}'}")
+        raise ParseError(_ocloc_failure(done.stdout + done.stderr, done.returncode))
 
     return cached(["from spirv", stamp(program("ocloc")), module, device], compile)[0]

@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 
 from lanestep.core.errors import ParseError
-from lanestep.lanes.floats import HALF, Rounding, is_nan, pack, round_to
+from lanestep.lanes.floats import Rounding, is_nan
 from lanestep.lanes.functions import clamp
 from lanestep.lanes.values import F32, F64, I32, U32, Value, const, select
 from lanestep.lanes.values import Type as LaneType
 from lanestep.targets.arb.operations import OPERATIONS, ROUNDINGS, TESTS, rounded
 from lanestep.targets.arb.program import ONE, XYZW, Literal, Source, Statement, Type
-from lanestep.targets.portable.cells import Cell, Work, as_kind, constant
-from lanestep.targets.portable.maths import high_product
+from lanestep.targets.portable.cells import Cell, Work, as_kind, constant, half_bits
+from lanestep.targets.portable.maths import high_product, saturated
 
 CellsOf = Callable[[Source, Type], Sequence[Cell]]
 _SIGN, _OVERFLOW, _CARRY = 1, 4, 8
@@ -80,10 +80,9 @@ def _converted(x: Value, it: Statement) -> Value:
     if kind != "f":
         if x.type.kind == "f":
             return rounded(x, mode or Rounding.NEAREST, kind, bits)
-        wanted = _lane_type(it.types[0])
-        return clamp(x, max(wanted.lowest, x.type.lowest), min(wanted.highest, x.type.highest)).to(wanted)
+        return saturated(x, _lane_type(it.types[0]))
     x = rounded(x, mode, "f", bits) if mode and x.type.kind == "f" else x
-    return pack(round_to(x.to(F64), HALF, Rounding.NEAREST), HALF) if bits == 16 else x.to(LaneType("f", bits))
+    return half_bits(x.to(F64)) if bits == 16 else x.to(LaneType("f", bits))
 
 
 def results_of(it: Statement, operands: Sequence[Operand]) -> dict[int, Value]:
@@ -126,9 +125,7 @@ def passes(work: Work, test: str, flags: Cell) -> Value:
 
 def as_stored(x: Value, type: Type) -> Value:
     is_half = type[:2] == ("f", 16)
-    return (pack(round_to(x, HALF, Rounding.NEAREST), HALF) if is_half else as_kind(x, "u")).to(
-        LaneType("u", type.bits)
-    )
+    return (half_bits(x) if is_half else as_kind(x, "u")).to(LaneType("u", type.bits))
 
 
 def whole_part(x: Value) -> Value:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from lanestep.lanes.floats import Rounding, round_whole, scale, split, to_integer, with_sign_of
-from lanestep.lanes.functions import ACTIVE, ballot, clamp, count_ones, library, quotient, reverse_bits
+from lanestep.lanes.functions import clamp, count_ones, library, quotient, reverse_bits
 from lanestep.lanes.values import F32, F64, I32, Type, Value, const, select
 from lanestep.targets.arb import COMPUTE, FRAGMENT, VERTEX
 from lanestep.targets.portable import maths
@@ -88,10 +88,6 @@ def _transformed(a: Vector, b: Vector, c: Vector) -> list[Value]:
     return [a[at] + b[0] * c[2 * at] + b[1] * c[2 * at + 1] for at in range(2)] * 2
 
 
-def _in_all(holds: Value) -> Value:
-    return ballot(~holds & ACTIVE) == 0
-
-
 def _packing(name: str, count: int, kind: str) -> None:
     _add("PK" + name, "c", "rf", "fsu", lambda a: [maths.packed(a, count, kind)] * 4)
     _add("UP" + name, "c", "rw", "fsu", lambda a: [maths.unpacked(a[0], at % count, count, kind) for at in range(4)])
@@ -129,9 +125,9 @@ _each("BFR", "c", "v", "su", reverse_bits)
 _each("BTC", "c", "v", "su", count_ones)
 _each("BTFL", "c", "v", "su", maths.lowest_one)
 _each("BTFM", "c", "v", "su", maths.highest_one)
-_each("TGALL", "c", "v", "fsu", lambda a: _truth(_in_all(~(a == 0)), a))
-_each("TGANY", "c", "v", "fsu", lambda a: _truth(~_in_all(a == 0), a))
-_each("TGEQ", "c", "v", "fsu", lambda a: _truth(_in_all(a == 0) | _in_all(~(a == 0)), a))
+_each("TGALL", "c", "v", "fsu", lambda a: _truth(maths.in_all_lanes(~(a == 0)), a))
+_each("TGANY", "c", "v", "fsu", lambda a: _truth(~maths.in_all_lanes(a == 0), a))
+_each("TGEQ", "c", "v", "fsu", lambda a: _truth(maths.in_all_lanes(a == 0) | maths.in_all_lanes(~(a == 0)), a))
 _set_on("SLT", "vfc", operator.lt)
 _set_on("SGE", "vfc", operator.ge)
 _set_on("SGT", "c", operator.gt)

@@ -3,7 +3,7 @@
 import math
 import re
 
-from lanestep.core.errors import Error, UnsupportedError, did_you_mean, quoted
+from lanestep.core.errors import Error, ParseError, UnsupportedError, did_you_mean, quoted
 from lanestep.targets.arb import COMPUTE, FRAGMENT, VERTEX
 from lanestep.targets.arb.bindings import MOST_PARAMETERS, Binding, roots
 from lanestep.targets.arb.operands import MEMORY, OperandReader
@@ -59,10 +59,8 @@ class Parser(OperandReader):
         if name not in known:
             is_extension = name.startswith(("NV_", "ATI_", "EXT_", "MESA_", "ARB_draw_buffers"))
             message = f"{quoted(name)} is not among the options that lanestep has for {self.program.language}"
-            error = self.tokens.error(
-                message + (did_you_mean(name[:80], known) * (not is_extension) or f": {', '.join(known)}")
-            )
-            raise UnsupportedError(error.message, error.location) if is_extension else error
+            hint = did_you_mean(name[:80], known) * (not is_extension) or f": {', '.join(known)}"
+            raise self.tokens.error(message + hint, kind=UnsupportedError if is_extension else ParseError)
         for rival in (it for group in (FOGS, _HINTS) if name in group for it in group if it != name):
             if rival in self.program.options:
                 raise self.tokens.error(f"{name} and {rival} exclude each other")

@@ -20,6 +20,7 @@ from lanestep.targets.portable.launching import (
     block_index,
     block_threads,
     fixed_number,
+    global_index,
     launch_fact,
     local_index,
 )
@@ -30,7 +31,7 @@ _INVOCATION: dict[str, Callable[[Work, int], Value]] = {
     "groupid": lambda work, axis: block_index(axis),
     "groupcount": lambda work, axis: launch_fact(work, "grid", axis),
     "groupsize": lambda work, axis: launch_fact(work, "block", axis),
-    "globalid": lambda work, axis: block_index(axis) * launch_fact(work, "block", axis) + thread_index(axis).to(U64),
+    "globalid": global_index,
     "localindex": lambda work, axis: local_index(),
 }
 

@@ -37,8 +37,8 @@ def lone_statement(text: str) -> Statement:
     raise ParseError(max(failures, key=lambda it: it[:2])[2].message)
 
 
-def _name(variable: Variable, offset: int = 0) -> str:
-    item = variable.items[offset] if variable.items else None
+def _name(variable: Variable) -> str:
+    item = variable.items[0] if variable.items else None
     return (
         item.name + str(item.row) * (item.root == "program" or bool(item.form))
         if isinstance(item, Binding)

@@ -12,6 +12,7 @@ MOST_WORDS = 1 << 18
 VALUES = RegisterFile("v", MOST_WORDS, U32, uniform=False)
 SCRATCH = RegisterFile("scratch", MOST_WORDS, U32, uniform=False, zeroed=True)
 EXEC = Registers(RegisterFile("exec", 1, U64, uniform=True), 0)
+FORMATS = {16: HALF, 32: SINGLE, 64: DOUBLE}
 
 
 class Cell(NamedTuple):
@@ -54,12 +55,14 @@ def as_kind(bits: Value, kind: str) -> Value:
     return real.to(F64) if kind == "d" else real
 
 
+def half_bits(x: Value) -> Value:
+    return pack(round_to(x, HALF, Rounding.NEAREST), HALF)
+
+
 def _words(value: Value, bits: int) -> list[Value]:
     """Floats are rounded to the width, and integers are cut or extended."""
     if value.type.kind == "f":
-        value = (
-            pack(round_to(value, HALF, Rounding.NEAREST), HALF) if bits == 16 else value.to({32: F32, 64: F64}[bits])
-        )
+        value = half_bits(value) if bits == 16 else value.to({32: F32, 64: F64}[bits])
     elif value.type == BOOL or value.type.bits != bits:
         value = value.to(U32 if value.type == BOOL and bits < 32 else Type("u", bits))
     if bits == 64:
@@ -73,7 +76,7 @@ class Work(Trace):
     def _flush(self, value: Value, bits: int) -> Value:
         if value.type.kind != "f" or bits not in self.flushed:
             return value
-        return flush(value, {16: HALF, 32: SINGLE, 64: DOUBLE}[bits])
+        return flush(value, FORMATS[bits])
 
     def _as(self, bits: Value, kind: str) -> Value:
         return self._flush(as_kind(bits, kind), bits.type.bits)

@@ -12,7 +12,7 @@ from lanestep.core.types import Array
 from lanestep.engine.memory import LOCAL_WINDOW, SHARED_WINDOW, Area, buffer_address
 from lanestep.engine.program import Program
 from lanestep.engine.run import Stage
-from lanestep.lanes.functions import LANE, wave_property
+from lanestep.lanes.functions import LANE, thread_index, wave_property
 from lanestep.lanes.trace import Space, Use
 from lanestep.lanes.values import U32, U64, Value
 from lanestep.source.declarations import aligned
@@ -44,6 +44,10 @@ def block_threads(work: Work) -> Value:
 
 def block_index(axis: int) -> Value:
     return wave_property(f"block_{'xyz'[axis]}")
+
+
+def global_index(work: Work, axis: int) -> Value:
+    return block_index(axis) * launch_fact(work, "block", axis) + thread_index(axis).to(U64)
 
 
 def local_index() -> Value:

@@ -4,10 +4,11 @@ import math
 from collections.abc import Sequence
 from functools import reduce
 
-from lanestep.lanes.floats import HALF, Rounding, is_nan, pack, round_to, round_whole, to_integer, unpack
-from lanestep.lanes.functions import clamp, intrinsic, leading_zeros, quotient, trailing_zeros
+from lanestep.lanes.floats import HALF, Rounding, is_nan, round_whole, to_integer, unpack
+from lanestep.lanes.functions import ACTIVE, ballot, clamp, intrinsic, leading_zeros, quotient, trailing_zeros
 from lanestep.lanes.naming import named
 from lanestep.lanes.values import F32, I32, U32, Type, Value, select
+from lanestep.targets.portable.cells import half_bits
 
 Vector = Sequence[Value]
 
@@ -33,6 +34,15 @@ def greatest(a: Value, b: Value) -> Value:
 @named("sign({x})")
 def sign(x: Value) -> Value:
     return select(x > 0, x.like(1), select(x < 0, -1, x))
+
+
+def saturated(x: Value, type: Type) -> Value:
+    return clamp(x, max(type.lowest, x.type.lowest), min(type.highest, x.type.highest)).to(type)
+
+
+def in_all_lanes(condition: Value) -> Value:
+    """Of those that are active."""
+    return ballot(~condition & ACTIVE) == 0
 
 
 def remainder(a: Value, b: Value) -> Value:
@@ -80,7 +90,7 @@ def packed(parts: Vector, count: int, kind: str) -> Value:
     for at in range(count):
         x, scale = parts[at], (1 << bits - (kind == "s")) - 1
         if kind == "h":
-            field = pack(round_to(x, HALF, Rounding.NEAREST), HALF)
+            field = half_bits(x)
         else:
             field = to_integer(clamp(x, -1.0 * (kind == "s"), 1.0) * scale, I32, Rounding.NEAREST).view(U32)
         field = field.field(0, bits) << at * bits

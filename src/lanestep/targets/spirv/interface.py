@@ -13,7 +13,7 @@ from lanestep.lanes.functions import LANE, halves, minimum, quotient, thread_ind
 from lanestep.lanes.values import U32, U64, Value, const
 from lanestep.source.declarations import aligned
 from lanestep.targets.portable.cells import Work
-from lanestep.targets.portable.launching import block_index, block_threads, launch_fact, local_index
+from lanestep.targets.portable.launching import block_index, block_threads, global_index, launch_fact, local_index
 from lanestep.targets.spirv.binary import read_string
 from lanestep.targets.spirv.declarations import EntryPoint
 from lanestep.targets.spirv.grammar import enumerant
@@ -118,10 +118,6 @@ def _loose_parts(member: Shape) -> Iterator[tuple[str, int, Shape]]:
         yield "", 0, member
 
 
-def _global_index(work: Work, axis: int) -> Value:
-    return block_index(axis) * launch_fact(work, "block", axis) + thread_index(axis).to(U64)
-
-
 def _global_size(work: Work, axis: int) -> Value:
     return launch_fact(work, "grid", axis) * launch_fact(work, "block", axis)
 
@@ -137,14 +133,14 @@ def built_in(work: Work, name: str, axis: int, wave_size: int, is_kernel: bool) 
         "WorkgroupSize EnqueuedWorkgroupSize": lambda: launch_fact(work, "block", axis),
         "WorkgroupId": lambda: block_index(axis),
         "LocalInvocationId": lambda: thread_index(axis),
-        "GlobalInvocationId": lambda: _global_index(work, axis) + launch_fact(work, "offset", axis),
+        "GlobalInvocationId": lambda: global_index(work, axis) + launch_fact(work, "offset", axis),
         "LocalInvocationIndex": local_index,
         "WorkDim": lambda: launch_fact(work, "rank"),
         "GlobalSize": lambda: _global_size(work, axis),
         "GlobalOffset": lambda: launch_fact(work, "offset", axis),
         "GlobalLinearId": lambda: (
-            (_global_index(work, 2) * _global_size(work, 1) + _global_index(work, 1)) * _global_size(work, 0)
-            + _global_index(work, 0)
+            (global_index(work, 2) * _global_size(work, 1) + global_index(work, 1)) * _global_size(work, 0)
+            + global_index(work, 0)
         ),
         left: lambda: minimum(block_threads(work) - wave_property("first_thread"), lanes),
         "SubgroupMaxSize" if is_kernel else "SubgroupSize": lambda: lanes,

@@ -22,7 +22,7 @@ _QUANTIFIERS = {"?": ", which may be left out", "*": ", any number of them"}
 
 
 def has_meaning(name: str) -> bool:
-    return name in (*MEANINGS, *FLOW, *SILENT) or by_name()[name].group in _DECLARING
+    return name in MEANINGS or name in FLOW or name in SILENT or by_name()[name].group in _DECLARING
 
 
 @cache

@@ -99,8 +99,9 @@ class SpirvKernel(PortableKernel):
     def _stage(self, launch: Launch, arguments: Arguments) -> Stage:
         translation = self._translation("barriers" in launch.sanitize)
         used, tables = translation.values.used, self._module._tables
-        tables.setdefault("the module's constants", np.frombuffer(bytes(translation.data["UniformConstant"]), np.uint8))
-        tables.setdefault("the module's variables", np.frombuffer(translation.data["CrossWorkgroup"], np.uint8))
+        if not tables:
+            tables["the module's constants"] = np.frombuffer(bytes(translation.data["UniformConstant"]), np.uint8)
+            tables["the module's variables"] = np.frombuffer(translation.data["CrossWorkgroup"], np.uint8)
         return launching.stage(
             self._program_for(launch), launch, arguments, tables, used["Workgroup"], used["Function"]
         )
@@ -167,7 +168,7 @@ class SpirvModule(Module):
     def _locate(self, op: Op) -> Location | None:
         if written := self._written.get(op.address):
             return Location(self._file, written.line, written.column)
-        where = self._declared.lines.get(op.address) if hasattr(self, "_declared") else None
+        where = self._declared.lines.get(op.address)
         return self._origin.renamed(where) if where and self._origin else where
 
     @cached_property
@@ -225,6 +226,8 @@ class SpirvModule(Module):
 
     def binary(self) -> bytes:
         """With the values that its specialisation constants were given."""
+        if not self._declared.spec_values:
+            return self._data
         data = bytearray(self._words)
         for id, text in self._declared.spec_values.items():
             op, shape = self._declared.ops[id], self._values().shape_of(id)
@@ -237,7 +240,7 @@ class SpirvModule(Module):
                 data[op.address + 12 : op.address + len(op.raw)] = (bits % 2**64).to_bytes(8, "little")[
                     : len(op.raw) - 12
                 ]
-        return bytes(data) if self._declared.spec_values else self._data
+        return bytes(data)
 
     def text(self, *, control: bool = True, kernel: str | None = None, brief: bool = False) -> str:
         """An entry point needs the module around it, so `kernel` is only checked."""

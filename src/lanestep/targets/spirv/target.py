@@ -1,7 +1,7 @@
 """SPIR-V as a Target. An instruction without a module has no types, so its values are scalars of 32 bits."""
 
 import re
-from functools import lru_cache
+from functools import cache, lru_cache
 
 from lanestep.core.errors import ParseError, quoted
 from lanestep.targets.portable.alone import Alone, PortableTarget, cells_named
@@ -17,12 +17,17 @@ from lanestep.toolchains import spirv
 _EXTENDED = re.compile(r"\bOpExtInst\s+\S+\s+(%\w+)\s+(\w+)")
 
 
+@cache
+def _by_lower_case() -> dict[str, str]:
+    return {it.lower(): it for it in reversed(by_name())}
+
+
 def mnemonic_of(text: str) -> str:
     """GLSL's extended instructions start with a capital, and OpenCL's do not."""
     extended, plain = _EXTENDED.search(text), re.match(r"\s*(?:%\w+\s*=\s*)?(\w+)", text)
     word = extended[2] if extended else plain[1] if plain else ""
     names = (word, f"GLSL_{word}", f"OpenCL_{word}", f"Op{word}")
-    loose = {it.lower(): it for it in reversed(by_name())}
+    loose = _by_lower_case()
     return next(
         (it for it in names if it in by_name()), next((loose[it.lower()] for it in names if it.lower() in loose), word)
     )

@@ -3,9 +3,10 @@
 import re
 import struct
 from collections.abc import Iterator, Sequence
+from functools import cache
 from typing import NamedTuple
 
-from lanestep.core.errors import Location, ParseError, UnsupportedError, did_you_mean, quoted
+from lanestep.core.errors import Location, ParseError, UnsupportedError, did_you_mean, location_in, quoted
 from lanestep.targets.spirv import PROVISIONAL, grammar
 from lanestep.targets.spirv.binary import HEADER_BYTES, MOST_BYTES, Op, read_ops
 from lanestep.toolchains import spirv
@@ -39,10 +40,17 @@ def statements(text: str) -> Iterator[Statement]:
         yield Statement(line, first - text.rfind("\n", 0, first), words[0] * words[0].startswith("%"), spelling)
 
 
-def with_usual_case(text: str) -> str:
+@cache
+def _usual_cases() -> dict[str, str | None]:
+    """None where two words differ in case alone."""
     usual: dict[str, str | None] = {}
     for word in grammar.words():
         usual[word.lower()] = None if word.lower() in usual else word
+    return usual
+
+
+def with_usual_case(text: str) -> str:
+    usual = _usual_cases()
     return _TOKEN.sub(lambda it: usual.get(it[0].lower()) or it[0], text)
 
 
@@ -56,12 +64,11 @@ def _numbered(text: str) -> str:
 
 def _explained(error: ParseError, text: str, file: str) -> ParseError:
     if match := PROVISIONAL.search(text):
-        start = match.start(1)
         return ParseError(
             f"{quoted(match[1])} is the provisional syntax of early 2015, which no tool reads any more. Today an opcode"
             f' starts with Op and an id with %, as in: OpEntryPoint Kernel %main "main". For a module that works,'
             " see: lanestep example spirv/vector_add",
-            Location(file, text.count("\n", 0, start) + 1, start - text.rfind("\n", 0, start)),
+            location_in(text, match.start(1), file),
         )
     word = "".join(re.findall(r"'(\w{1,80})'", error.message)[-1:])
     return ParseError(error.message + did_you_mean(word, grammar.words()) * bool(word), error.location)

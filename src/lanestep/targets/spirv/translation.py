@@ -91,7 +91,7 @@ class Translation:
 
     def _fill_built_in(self, id: int, name: str) -> None:
         values = self.values
-        cells = values.promoted.get(id) or values.scratch(*(it.bits for _, it in values.pointee(id).scalars))
+        cells = values.promoted.get(id) or values.scratch_for(values.pointee(id))
         for axis, cell in enumerate(cells):
             with self._emitter.step() as work:
                 work.put(cell, built_in(work, name, axis, self._emitter.wave_size, self._entry.model == "Kernel"))
@@ -123,7 +123,7 @@ class Translation:
 
     def _passed(self, id: int) -> list[Cell]:
         if id not in self._incoming:
-            self._incoming[id] = self.values.scratch(*(it.bits for _, it in self.values.shape_of(id).scalars))
+            self._incoming[id] = self.values.scratch_for(self.values.shape_of(id))
         return self._incoming[id]
 
     def _transfer(self, op: Op, function: int, label: int) -> None:

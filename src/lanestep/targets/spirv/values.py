@@ -75,6 +75,9 @@ class Values:
     def scratch(self, *widths: int) -> list[Cell]:
         return self.emitter.fresh(widths, SCRATCH)
 
+    def scratch_for(self, shape: Shape) -> list[Cell]:
+        return self.scratch(*(it.bits for _, it in shape.scalars))
+
     def __getitem__(self, id: int) -> list[Cell]:
         if id not in self.known:
             self.known[id] = self._cells(self.declared.ops[id])

@@ -19,10 +19,19 @@ from lanestep.lanes.floats import (
 )
 from lanestep.lanes.functions import clamp, intrinsic, leading_zeros, library, trailing_zeros
 from lanestep.lanes.values import F64, I32, Type, Value, select
-from lanestep.targets.portable.cells import as_kind
-from lanestep.targets.portable.maths import floor, greatest, high_product, highest_one, least, lowest_one, root, sign
+from lanestep.targets.portable.cells import FORMATS, as_kind
+from lanestep.targets.portable.maths import (
+    floor,
+    greatest,
+    high_product,
+    highest_one,
+    least,
+    lowest_one,
+    root,
+    saturated,
+    sign,
+)
 from lanestep.targets.spirv.meanings.rules import each
-from lanestep.targets.spirv.meanings.scalars import FORMATS, saturated
 
 _IN_BOTH = "sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh exp exp2 log log2".split()
 _WITH_FAST_FORMS = "sin cos tan exp exp2 exp10 log log2 log10 powr rsqrt sqrt".split()

@@ -8,7 +8,7 @@ from functools import reduce
 from lanestep.core.errors import UnsupportedError
 from lanestep.lanes.functions import ACTIVE, LANE, ballot, count_ones, first_active, fold, halves, join, pick
 from lanestep.lanes.values import U32, U64, Type, Value, const, select
-from lanestep.targets.portable.maths import greatest, highest_one, least, lowest_one
+from lanestep.targets.portable.maths import greatest, highest_one, in_all_lanes, least, lowest_one
 from lanestep.targets.spirv.binary import Op
 from lanestep.targets.spirv.grammar import enumerant
 from lanestep.targets.spirv.meanings.memory import scope_of
@@ -92,16 +92,12 @@ def _mask(words: Sequence[Value]) -> Value:
     return join(words[0], words[1])
 
 
-def _all(condition: Value) -> Value:
-    return ballot(~condition & ACTIVE) == 0
-
-
 @meaning("GroupNonUniformAllEqual SubgroupAllEqualKHR")
 def all_equal(values: Values, op: Op) -> None:
     (operand,) = _operands(values, op)
     with values.emitter.step() as work:
         parts = work.get_all(values[operand], "f" if values.shape_of(operand).type.is_float else "u")
-        work.put(values[op.result][0], _all(reduce(Value.__and__, (it == first_active(it) for it in parts))))
+        work.put(values[op.result][0], in_all_lanes(reduce(Value.__and__, (it == first_active(it) for it in parts))))
 
 
 def _shuffle(source: Callable[[Value], Value]) -> Callable[..., list[Value]]:
@@ -111,8 +107,8 @@ def _shuffle(source: Callable[[Value], Value]) -> Callable[..., list[Value]]:
 for _names, _source in _SOURCES.items():
     collective(_names, "uu", _shuffle(_source))
 collective("GroupNonUniformElect", "", lambda _: [first_active(LANE) == LANE])
-collective("GroupNonUniformAll GroupAll SubgroupAllKHR", "b", lambda x, _: [_all(x[0])])
-collective("GroupNonUniformAny GroupAny SubgroupAnyKHR", "b", lambda x, _: [~_all(~x[0])])
+collective("GroupNonUniformAll GroupAll SubgroupAllKHR", "b", lambda x, _: [in_all_lanes(x[0])])
+collective("GroupNonUniformAny GroupAny SubgroupAnyKHR", "b", lambda x, _: [~in_all_lanes(~x[0])])
 collective("GroupNonUniformBroadcastFirst SubgroupFirstInvocationKHR", "u", lambda x, _: [*map(first_active, x)])
 collective(
     "GroupNonUniformBallot SubgroupBallotKHR", "b", lambda x, _: [*halves(ballot(x[0] & ACTIVE)), *[const(0, U32)] * 2]

@@ -143,7 +143,7 @@ def copy_bytes(values: Values, target: tuple[Space, Cell], source: tuple[Space, 
 
 @meaning("CopyMemory")
 def copy(values: Values, op: Op) -> None:
-    cells = values.scratch(*(it.bits for _, it in values.pointee(op.words[0]).scalars))
+    cells = values.scratch_for(values.pointee(op.words[0]))
     values.load(op.words[1], cells, _alignment(op.words[2:]))
     values.store(op.words[0], cells, _alignment(op.words[2:]))
 

@@ -74,7 +74,7 @@ def _by_component(values: Values, op: Op) -> None:
         results[0].bits, ROUNDINGS[roundings[0]] if roundings else None, "SaturatedConversion" in decorations
     )
     pointers = op.words[count:]  # one may take a second result
-    second = [cell for it in pointers for cell in values.scratch(*(it.bits for _, it in values.pointee(it).scalars))]
+    second = [cell for it in pointers for cell in values.scratch_for(values.pointee(it))]
     apply_rule(values.emitter, rule, [*results, *second], [values[it] for it in op.words[:count]], wanted)
     for pointer in pointers:
         values.store(pointer, second)

@@ -5,9 +5,7 @@ import operator
 from collections.abc import Callable
 
 from lanestep.lanes.floats import (
-    DOUBLE,
     HALF,
-    SINGLE,
     Rounding,
     flush,
     from_integer,
@@ -18,13 +16,12 @@ from lanestep.lanes.floats import (
     to_integer,
     with_sign_of,
 )
-from lanestep.lanes.functions import clamp, count_ones, library, quotient, reverse_bits
+from lanestep.lanes.functions import count_ones, library, quotient, reverse_bits
 from lanestep.lanes.values import F64, Type, Value, select
-from lanestep.targets.portable.cells import as_kind
-from lanestep.targets.portable.maths import bit_field, high_product, remainder, with_bit_field
+from lanestep.targets.portable.cells import FORMATS, as_kind
+from lanestep.targets.portable.maths import bit_field, high_product, remainder, saturated, with_bit_field
 from lanestep.targets.spirv.meanings.rules import Wanted, each
 
-FORMATS = {16: HALF, 32: SINGLE, 64: DOUBLE}
 _RELATIONS: dict[str, Callable[[Value, Value], Value]] = {
     "Equal": operator.eq, "NotEqual": operator.ne, "LessThan": operator.lt, "LessThanEqual": operator.le,
     "GreaterThan": operator.gt, "GreaterThanEqual": operator.ge,
@@ -38,10 +35,6 @@ def _with_divisors_sign(rest: Value, divisor: Value) -> Value:
 def _amount(x: Value, amount: Value) -> Value:
     """Beyond the width a shift is undefined, and most chips take its low bits."""
     return amount.to(x.type) & x.type.bits - 1
-
-
-def saturated(x: Value, type: Type) -> Value:
-    return clamp(x, max(type.lowest, x.type.lowest), min(type.highest, x.type.highest)).to(type)
 
 
 def _resized(kind: str, saturates: bool = False) -> Callable[[Value, Wanted], Value]:

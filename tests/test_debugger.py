@@ -319,3 +319,9 @@ def test_a_trace_has_every_instruction_of_the_run(example, tmp_path):
     assert result.returncode == 0 and len(records) == json.loads(result.stdout)["counters"]["instructions"]
     load = next(it for it in records if re.match("LDG|global_load", it["text"]))
     assert [*load["writes"].values()] == [list(range(1, 33))] and load["active"] == "0xffffffff" and load["line"]
+
+
+def test_arrays_that_start_at_one_address_keep_their_own_shapes():
+    whole = np.arange(64, dtype="f4")
+    session = lanestep.debug(kernel_of("vector_add.sass"), 1, 32, [whole[:4], whole, np.zeros(64, "f4"), 4])
+    assert (session.evaluate("a").tolist(), session.evaluate("b").tolist()) == ([0, 1, 2, 3], whole.tolist())

@@ -22,7 +22,7 @@ def staged(kernel: Kernel, launch: Launch, args: Sequence[Any]) -> tuple[Stage, 
     for parameter, value in zip(parameters, args, strict=True):
         if parameter.offset in pointers and parameter.size:
             buffer, inside = pointers[parameter.offset]
-            array = next(it for _, it in arguments.arrays if it.ctypes.data == arguments.buffers[buffer].host + inside)
+            array = arguments.by_offset[parameter.offset]
             type = parameter.type if parameter.type and parameter.type.dtype == array.dtype else type_of(array.dtype)
             shape = (array.shape or (1,)) if type else (array.nbytes,)
             named[parameter.name] = (stage.addresses[buffer] + inside, type or TYPES["u8"], shape)

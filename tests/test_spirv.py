@@ -346,3 +346,11 @@ def test_explain_and_the_reference():
     made = {name: pages.page([manual], name, runs=at % 12 == 0) for at, name in enumerate(manual.index())}
     assert [name for name, it in made.items() if it["pseudocode"] and "specification describes" in it["prose"]] == []
     assert sum(bool(it["outcome"]) for it in made.values()) > 15
+
+
+@pytest.mark.parametrize("name", ["OpenCL_fma", "OpenCL_s_add_sat", "OpenCL_half_cos", "GLSL_FMix"])
+def test_the_reference_spells_an_extended_instruction_as_the_assembler_takes_it(name):
+    typical = explaining.manual_for("spirv").typical(name)
+    theirs = np.frombuffer(lanestep.target("spirv").encode(str(typical)), "u4")
+    ours = np.frombuffer(typical.raw, "u4")
+    assert ours[[0, 4]].tolist() == theirs[[0, 4]].tolist()  # the others are ids

@@ -25,6 +25,10 @@ class Opcode(NamedTuple):
     operands: tuple[Operand, ...]  # after those two
     capabilities: tuple[str, ...]
 
+    @property
+    def is_extended(self) -> bool:
+        return self.group in _FILES
+
     def is_id(self, word: int) -> bool:
         kind = self.operands[min(word, len(self.operands) - 1)].kind if self.operands else ""
         return kind.startswith("Id") or kind == "PairIdRefIdRef"

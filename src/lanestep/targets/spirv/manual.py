@@ -63,8 +63,8 @@ class SpirvManual(PortableManual):
 
     def typical(self, mnemonic: str, modifiers: tuple[str, ...] = ()) -> PortableInstruction:
         """Its ids are numbered from 1, and its other operands are zeros."""
-        opcode, (family, _, name) = by_name()[mnemonic], mnemonic.rpartition("_")
-        is_extended = opcode.group == family
+        opcode, (family, _, name) = by_name()[mnemonic], mnemonic.partition("_")
+        is_extended = opcode.is_extended
         head = [f"OpExtInst %type %{family} {name}"] if is_extended else [mnemonic, *["%type"] * opcode.has_type]
         has_result, operands = is_extended or opcode.has_result, _spelled(opcode)
         words = [1, 2, 3, opcode.number] if is_extended else [1, 2][: opcode.has_type + opcode.has_result]
@@ -88,7 +88,7 @@ class SpirvManual(PortableManual):
 
     def fields(self, instruction: PortableInstruction) -> list[BitField]:
         opcode = by_name()[instruction.mnemonic]
-        is_extended = "_" in opcode.name and not opcode.name.startswith("Op" + opcode.name[2].upper())
+        is_extended = opcode.is_extended
         names = ["type"] * (is_extended or opcode.has_type) + ["result"] * (is_extended or opcode.has_result)
         names += ["set", "instruction"] * is_extended + ["operands"] * len(instruction.raw)
         words = zip(range(32, 8 * len(instruction.raw), 32), names, strict=False)
